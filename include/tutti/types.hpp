@@ -57,9 +57,16 @@ enum class Collective : std::uint8_t {
 };
 inline constexpr int kCollectives = static_cast<int>(Collective::recv) + 1;
 
+/// The form in which floats may travel over slow links. The first leaves it to the group's setting COMPRESSION.
+enum class Compression : std::uint8_t { by_setting, none, bf16, fp8, int8 };
+inline constexpr int kCompressions = static_cast<int>(Compression::int8) + 1;
+
 TUTTI_API std::string_view name(DataType type);
 TUTTI_API std::string_view name(Op op);
 TUTTI_API std::string_view name(Collective collective);
+TUTTI_API std::string_view name(Compression compression);
+/// From "none", "bf16", "fp8" or "int8". Refuses any other text.
+TUTTI_API Compression parse_compression(std::string_view text);
 
 namespace detail {
 inline constexpr std::array<std::uint8_t, kDataTypes> kTypeBytes = {1, 1, 1, 2, 2, 4, 4, 8, 8, 1, 1, 2, 2, 4, 8, 8, 16};

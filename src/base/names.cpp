@@ -24,6 +24,8 @@ constexpr std::array<std::string_view, kCollectives> kCollectiveNames = {
     "barrier",        "broadcast",  "scatter",    "gather", "reduce", "all_reduce",
     "reduce_scatter", "all_gather", "all_to_all", "send",   "recv"};
 
+constexpr std::array<std::string_view, kCompressions> kCompressionNames = {"by_setting", "none", "bf16", "fp8", "int8"};
+
 // What users of NCCL and PyTorch type.
 constexpr auto kAliases = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"half", "float16"},
@@ -71,6 +73,7 @@ std::string_view version() { return TUTTI_VERSION; }
 std::string_view name(DataType type) { return name_in(kDataTypeNames, type); }
 std::string_view name(Op op) { return name_in(kOpNames, op); }
 std::string_view name(Collective collective) { return name_in(kCollectiveNames, collective); }
+std::string_view name(Compression compression) { return name_in(kCompressionNames, compression); }
 
 std::string_view trim(std::string_view text) {
   constexpr std::string_view kSpaces = " \t\r\n";
@@ -102,7 +105,7 @@ std::size_t parse_keyword(std::string_view text, std::span<const std::string_vie
   for (const auto& [alias, name] : kAliases)
     if (wanted == alias) wanted = name;
   for (std::size_t index = 0; index < names.size(); ++index)
-    if (letters_of(names[index]) == wanted) return index;
+    if (letters_of(names[index]) == wanted || names[index] == letters_of(text)) return index;
   refuse("unknown {} \"{}\". Use one of: {}.", what, text, join(names));
 }
 
@@ -114,6 +117,10 @@ Op parse_op(std::string_view text) { return static_cast<Op>(parse_keyword(text, 
 
 Collective parse_collective(std::string_view text) {
   return static_cast<Collective>(parse_keyword(text, kCollectiveNames, "collective"));
+}
+
+Compression parse_compression(std::string_view text) {
+  return static_cast<Compression>(1 + parse_keyword(text, std::span(kCompressionNames).subspan(1), "compression"));
 }
 
 }  // namespace tutti

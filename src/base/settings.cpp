@@ -82,6 +82,8 @@ constexpr auto kTable = std::to_array<SettingEntry>({
      "How long start-up or a call may go without progress"},
     {"REPRODUCIBLE", [](Text text, Settings& to) { to.reproducible = parse_switch(text); },
      "Fold in rank order across hosts too"},
+    {"COMPRESSION", [](Text text, Settings& to) { to.compression = parse_compression(text); },
+     "The form in which large sums of floats cross slow links"},
     {"BUFFER_LIMIT", [](Text text, Settings& to) { to.buffer_limit = parse_bytes(text); },
      "Memory for messages that arrive before their receive"},
     {"SECRET", [](Text text, Settings& to) { to.secret = text; },  // refuses nothing, so no error can quote it
@@ -171,6 +173,9 @@ Settings load_settings(const std::map<std::string, std::string>& overrides) {
     else if (const char* text = std::getenv(variable.c_str()))
       apply(entry, variable, text, settings);
   }
+  if (settings.reproducible && settings.compression != Compression::none)
+    refuse("TUTTI_COMPRESSION={} changes a result's bits, which TUTTI_REPRODUCIBLE forbids. Unset one of the two.",
+           name(settings.compression));
   return settings;
 }
 

@@ -25,6 +25,8 @@ std::string to_string(const Signature& signature) {
     text += collective == Collective::send ? ", to " : ", from ";
     text += signature.root < 0 ? "any rank" : fmt::format("rank {}", signature.root);
   }
+  if (signature.compression != Compression::by_setting)
+    text += fmt::format(", compression={}", name(signature.compression));
   return text + (signature.on_device ? ", on a GPU)" : ")");
 }
 

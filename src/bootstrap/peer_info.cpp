@@ -22,6 +22,7 @@ std::vector<SharedSetting> shared_settings_of(const Settings& settings) {
   return {{"ALGORITHM", settings.algorithm.empty() ? "auto" : settings.algorithm},
           {"TRANSPORT", std::string(name(settings.transport))},
           {"REPRODUCIBLE", settings.reproducible ? "1" : "0"},
+          {"COMPRESSION", std::string(name(settings.compression))},
           {"TLS", settings.tls ? "1" : "0"}};
 }
 

@@ -11,6 +11,7 @@ struct CheckedCall {
   const Call* call;
   Signature signature;
   bool in_place = false;
+  float* residual = nullptr;  // one for each element of the input: what compression loses is added to it
 };
 
 inline std::size_t bytes_of(const Input& buffer) { return buffer.count * size_of(buffer.type); }

@@ -22,7 +22,7 @@
 namespace tutti {
 
 /// Grows whenever anything that ranks send each other changes, on control connections or on links.
-inline constexpr std::uint32_t kWireVersion = 2;
+inline constexpr std::uint32_t kWireVersion = 3;
 
 /// Its size, and its first two fields, are the same in every version.
 struct Hello {

@@ -51,6 +51,7 @@ std::string what_must_agree(const Signature& a, const Signature& b) {
   if (a.on_device != b.on_device) return "pass the same kind of memory";
   if (a.type != b.type) return "pass the same type";
   if (a.op != b.op) return "pass the same op";
+  if (a.compression != b.compression) return "ask for the same compression";
   if (a.root != b.root) return "pass the same root";
   return a.uneven ? "pass the same counts" : "pass the same count";
 }

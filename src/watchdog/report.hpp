@@ -119,7 +119,7 @@ struct Query {
 };
 
 auto fields(Like<Signature> auto& s) {
-  return std::tie(s.collective, s.uneven, s.type, s.op, s.root, s.count, s.on_device);
+  return std::tie(s.collective, s.uneven, s.type, s.op, s.root, s.count, s.on_device, s.compression);
 }
 auto fields(Like<Record> auto& r) { return std::tie(r.signature, r.sequence, r.tag); }
 auto fields(Like<Wait> auto& w) {
