@@ -44,6 +44,9 @@ struct LoadedBatch {
 class Handle : public Target {
  public:
   explicit Handle(Communicator communicator) : communicator_(std::make_shared<Communicator>(std::move(communicator))) {}
+  /// Of a communicator that another binding owns. Closing this only lets go of it.
+  explicit Handle(const std::shared_ptr<Communicator>& lent)
+      : communicator_(lent.get(), [lent](Communicator* /*unowned*/) {}) {}
   Handle(Handle&&) = default;
   Handle& operator=(Handle&&) = delete;
   ~Handle() override { close(); }
@@ -275,6 +278,9 @@ void define_communicator(nb::module_& module) {
              "unique_id"_a = nb::none(), "name"_a = "world", "settings"_a = nb::none());
   module.def("join", &join_handle, "invitation"_a, "index"_a = 0, nb::kw_only(), "settings"_a = nb::none());
   module.def("unique_id", [] { return without_gil(unique_id); });
+  module.def("_borrow", [](const nb::capsule& lent) {
+    return Handle(*static_cast<const std::shared_ptr<Communicator>*>(lent.data("tutti.Communicator")));
+  });
   module.attr("ANY_SOURCE") = kAnySource;
   module.attr("ANY_TAG") = kAnyTag;
 }

@@ -104,6 +104,8 @@ void define_ledger(nb::module_& module) {
       .def("__exit__", [](Book& book, const nb::args& /*exception*/) { book.close(); });
 
   module.def("ledger", [] { return Book([] { return without_gil(process_ledger); }); });
+  module.def("_ledger_of",
+             [](const nb::callable& read) { return Book([read] { return nb::cast<Book>(read()).entries(); }); });
 }
 
 }  // namespace tutti::python
