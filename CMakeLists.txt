@@ -55,7 +55,7 @@ if(TUTTI_FABRIC AND FABRIC_INCLUDE_DIR)
 endif()
 tutti_precompile(tutti_core)
 # Unoptimised SIMD wrappers are a hundred times slower. The kernels read any bytes as any type, at any address.
-set_source_files_properties(src/reduce/kernels.cpp PROPERTIES
+set_source_files_properties(src/reduce/kernels.cpp src/reduce/codec_kernels.cpp PROPERTIES
   COMPILE_OPTIONS "-O2;-g0;-ffp-contract=off;-fno-strict-aliasing;-fno-sanitize=undefined"
   SKIP_PRECOMPILE_HEADERS ON)
 # The files that a call passes through compile as one, so that it inlines across them.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "engine/port_codec.hpp"
+
 namespace tutti {
 namespace {
 
@@ -103,6 +105,7 @@ bool Executor::run_tile(Task& task) {
 }
 
 [[gnu::noinline, gnu::flatten]] bool Executor::run_any_tile(Task& task) {
+  if (task.arity == kCodedArity) return run_coded_tile(task);
   return run_tile<std::dynamic_extent, std::dynamic_extent, std::dynamic_extent>(task);
 }
 
@@ -222,9 +225,7 @@ bool Executor::run_tile(Task& task) {
     port.link->release();
     if (port.bytes != nullptr) port.bytes->add(header.bytes);
   }
-  if (++task.done == task.tiles) --unfinished_;
-  for (const int dependent : task.dependents) mark_ready(dependent);
-  if (!task.free && (task.done == task.tiles || task.done % kTilesPerTurn == 0)) pass_turns(task);
+  count_tile(task);
 }
 
 // When all of a port's users are done, the turn goes to the first, ready for the plan's next call.
@@ -252,8 +253,10 @@ const Port* Executor::awaited_for(const Port& port) const {
   if (port.outbound && !port.link->flush()) return &port;
   const Task& task = plan_->tasks[port.user];
   if (task.done == task.tiles || !may_run(task)) return nullptr;
-  if (!port.outbound) return port.link->peek(landing(task, task)) == nullptr ? &port : nullptr;
-  if (port.link->reserve(next_bytes(task), {.multicast = task.sends.size() > 1}) != nullptr) return nullptr;
+  const std::span<std::byte> into = task.arity == kCodedArity ? std::span<std::byte>() : landing(task, task);
+  if (!port.outbound) return port.link->peek(into) == nullptr ? &port : nullptr;
+  const std::size_t bytes = bytes_through(port, *plan_, next_bytes(task));
+  if (port.link->reserve(bytes, {.multicast = task.sends.size() > 1}) != nullptr) return nullptr;
   const Link* const holder = port.memory != nullptr ? port.memory->held_up_by() : port.link;
   const auto holders_port = std::ranges::find(plan_->ports, holder, &Port::link);
   return holder != port.link && holders_port != plan_->ports.end() ? &*holders_port : &port;

@@ -50,6 +50,7 @@ class Executor {
   bool may_run(const Task& task) const;
   bool run_tile(Task& task);
   bool run_any_tile(Task& task);
+  bool run_coded_tile(Task& task);  // in port_codec.cpp
   template <std::size_t Sources, std::size_t Writes, std::size_t Sends>
   bool run_tile(Task& task);
   bool gather_sources(const Task& task, const auto& operands, const Header& header);
@@ -57,6 +58,11 @@ class Executor {
   void premultiply(const Task& task, std::size_t bytes);
   bool reserve_destinations(const Task& task, const auto& operands, const Header& header, std::size_t& count);
   void finish_tile(Task& task, const auto& operands, const Header& header);
+  void count_tile(Task& task) {
+    if (++task.done == task.tiles) --unfinished_;
+    for (const int dependent : task.dependents) mark_ready(dependent);
+    if (!task.free && (task.done == task.tiles || task.done % kTilesPerTurn == 0)) pass_turns(task);
+  }
   void pass_turns(const Task& task);
   bool flush() const;
   const Port* awaited_for(const Port& port) const;

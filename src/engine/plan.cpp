@@ -14,10 +14,11 @@ constexpr std::size_t kCacheLine = 64;
 
 class Compiler {
  public:
-  Compiler(const Schedule& schedule, const CheckedCall& checked, const PlanContext& context)
+  Compiler(const Schedule& schedule, const CheckedCall& checked, const PlanContext& context, bool changes_input)
       : schedule_(schedule),
         context_(context),
         in_place_(checked.in_place),
+        changes_input_(changes_input || checked.signature.op == Op::premul_sum),
         reduces_(reduces(checked.signature.collective)),
         // The bytes of a lone rank's booleans must still become 0 and 1. They do in the maximum of each with itself.
         normalises_(reduces_ && context.ranks == 1 && checked.signature.type == DataType::boolean) {
@@ -80,7 +81,7 @@ class Compiler {
   }
 
   bool holds_result_already(const Step& step, Place destination) const {
-    return step.sources.size() == 1 && !plan_.premultiplies && chunk_of(step.sources[0]) == chunk_of(destination);
+    return step.sources.size() == 1 && !changes_input_ && chunk_of(step.sources[0]) == chunk_of(destination);
   }
 
   static bool writes_output(const Task& task) { return !task.writes.empty() && task.writes[0].kind == Kind::output; }
@@ -152,6 +153,7 @@ class Compiler {
   const Schedule& schedule_;
   const PlanContext& context_;
   const bool in_place_;
+  const bool changes_input_;
   const bool reduces_;
   const bool normalises_;
   Plan plan_;
@@ -175,8 +177,8 @@ void lay_out_scratch(Plan& plan, std::size_t alignment) {
 
 }  // namespace
 
-Plan compile(const Schedule& schedule, const CheckedCall& checked, const PlanContext& context) {
-  return Compiler(schedule, checked, context).compile();
+Plan compile(const Schedule& schedule, const CheckedCall& checked, const PlanContext& context, bool changes_input) {
+  return Compiler(schedule, checked, context, changes_input).compile();
 }
 
 void bind(Plan& plan, const CheckedCall& checked, const PlanContext& context) {
@@ -187,6 +189,7 @@ void bind(Plan& plan, const CheckedCall& checked, const PlanContext& context) {
   const auto bytes = agreed_bytes(checked, context.ranks);
   plan.tile = context.tiling.tile_for(bytes ? static_cast<double>(*bytes) / plan.chunks : Tiling::kUnknownChunk);
   const std::size_t touched = (checked.call->input.count + checked.call->output.count) * size_of(plan.type);
+  plan.residual = checked.residual;
   plan.streams = !checked.in_place && touched > context.cache_bytes;
 
   const std::uint64_t fingerprint = checked.signature.fingerprint();

@@ -13,6 +13,7 @@
 #include "cost/model.hpp"
 #include "engine/layout.hpp"
 #include "engine/ledger.hpp"
+#include "reduce/codec.hpp"
 #include "reduce/fold.hpp"
 #include "schedule/schedule.hpp"
 #include "transport/links.hpp"
@@ -44,6 +45,7 @@ struct Port {
   Link* link = nullptr;      // once open
   PeerMemory* memory = nullptr;
   Counter* bytes = nullptr;  // in the ledger, if what passes here is counted
+  bool encoded = false;      // by the plan's codec
 };
 
 /// Tile t of a task may run once `task` has done tile t - lag, or all of its tiles.
@@ -58,6 +60,9 @@ constexpr int arity(std::size_t sources, std::size_t writes, std::size_t sends) 
   return 100 * digit(sources) + 10 * digit(writes) + digit(sends);
 }
 
+/// Stands in for the arity of a task whose tiles go through the codec.
+inline constexpr int kCodedArity = 0;
+
 struct Task {
   Place sized_by{};  // the input or output chunk that has its size
   std::vector<Operand> sources;
@@ -69,10 +74,11 @@ struct Task {
   FoldKernel kernel = nullptr;  // if it has several sources
   int arity = 0;
   int divisor = 1;
-  bool free = true;          // it has no dependencies, and shares no port
-  bool lends = false;        // the memory that it sends from stays as it is while peers may read it
-  bool delivers = false;     // it completes a value, and may write that into the peers' own outputs
-  bool writes_last = false;  // no later task reads the output that it writes
+  Rounding rounding = Rounding::passed_on;  // if it is coded
+  bool free = true;                         // it has no dependencies, and shares no port
+  bool lends = false;                       // the memory that it sends from stays as it is while peers may read it
+  bool delivers = false;                    // it completes a value, and may write that into the peers' own outputs
+  bool writes_last = false;                 // no later task reads the output that it writes
 
   // Of the call that is bound.
   std::size_t bytes = 0;
@@ -85,6 +91,7 @@ struct Plan {
   int chunks = 1;
   DataType type = DataType::uint8;
   Op op = Op::sum;
+  Compression compression = Compression::none;  // see port_codec.hpp
   bool premultiplies = false;
   bool connected = false;  // all its ports have their links
   std::vector<Task> tasks;
@@ -97,6 +104,7 @@ struct Plan {
   Layout layout;
   std::vector<Extent> rings;  // in scratch, after one tile for a premultiplied input
   std::size_t scratch_bytes = 0;
+  float* residual = nullptr;  // as in CheckedCall
 
   // The executor's, while it runs the plan.
   std::vector<const std::byte*> sources;  // of one tile
@@ -119,8 +127,10 @@ struct PlanContext {
   bool scratch_in_whole_tiles = false;  // even for a chunk that is smaller
 };
 
-/// The plan serves every call that differs from `checked` in its counts alone.
-Plan compile(const Schedule& schedule, const CheckedCall& checked, const PlanContext& context);
+/// The plan serves every call that differs from `checked` in its counts alone. With `changes_input`, a copy of the
+/// input differs from it, and so is made even in place.
+Plan compile(const Schedule& schedule, const CheckedCall& checked, const PlanContext& context,
+             bool changes_input = false);
 void bind(Plan& plan, const CheckedCall& checked, const PlanContext& context);
 /// Asks for the plan's links, and returns whether all are open.
 bool connect(Plan& plan, Links& links, Lane lane);
