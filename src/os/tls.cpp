@@ -21,7 +21,7 @@ constexpr std::size_t kRecord = SSL3_RT_MAX_PLAIN_LENGTH;
 // OpenSSL's own socket BIO raises SIGPIPE when the peer has gone.
 int send_quietly(BIO* bio, const char* data, int bytes) {
   BIO_clear_retry_flags(bio);
-  const ssize_t sent = send(static_cast<const Tls*>(BIO_get_data(bio))->socket(), data, bytes, MSG_NOSIGNAL);
+  const ssize_t sent = static_cast<Tls*>(BIO_get_data(bio))->transmit(std::string_view(data, bytes));
   if (sent < 0 && errno == EAGAIN) BIO_set_retry_write(bio);
   return static_cast<int>(sent);
 }
@@ -73,8 +73,11 @@ SSL_CTX* context() {
 
 }  // namespace
 
-Tls::Tls(int socket, std::span<const std::byte> key, bool dialled)
-    : socket_(socket), key_(key.begin(), key.end()), session_(SSL_new(context()), SSL_free) {
+Tls::Tls(int socket, std::span<const std::byte> key, bool dialled, std::uint64_t records_per_key)
+    : socket_(socket),
+      records_per_key_(records_per_key),
+      key_(key.begin(), key.end()),
+      session_(SSL_new(context()), SSL_free) {
   BIO* const sender = session_ ? BIO_new(quiet_sender()) : nullptr;
   if (sender == nullptr) throw SystemError("cannot start a TLS session: out of memory.");
   BIO_set_data(sender, this);
@@ -128,7 +131,31 @@ ssize_t Tls::write(std::span<const iovec> pieces) {
     }
     if (SSL_write_ex(session_.get(), next.data(), std::min(next.size(), kRecord), &sent) != 1)
       return total > 0 ? total : failure(0);
+    if (++records_ % records_per_key_ == 0) update_key();
   }
+}
+
+// OpenSSL reads nothing while a KeyUpdate waits to be sent, so two ends with full buffers would wait for each other.
+// It is therefore held here, and leaves ahead of the next record.
+void Tls::update_key() {
+  holding_ = true;
+  const bool updated =
+      SSL_key_update(session_.get(), SSL_KEY_UPDATE_NOT_REQUESTED) == 1 && SSL_do_handshake(session_.get()) == 1;
+  holding_ = false;
+  if (!updated) throw SystemError("cannot update a TLS key. Check this host's OpenSSL configuration.");
+}
+
+ssize_t Tls::transmit(std::string_view bytes) {
+  if (holding_) {
+    held_ += bytes;
+    return std::ssize(bytes);
+  }
+  while (!held_.empty()) {
+    const ssize_t sent = send(socket_, held_.data(), held_.size(), MSG_NOSIGNAL);
+    if (sent < 0) return sent;
+    held_.erase(0, sent);
+  }
+  return send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL);
 }
 
 bool Tls::pending() const { return SSL_pending(session_.get()) > 0; }
