@@ -4,6 +4,7 @@
   bench/network.py line-rate     4 hosts of 1 rank: the share of the link's rate, against Gloo
   bench/network.py hierarchy     2 hosts of 2 and of 4 ranks, in blocks and round-robin, against Gloo
   bench/network.py striping      2 hosts with 1 and with 2 interfaces
+  bench/network.py capped-flows  2 and 4 hosts whose links allow each connection a quarter of their rate
   bench/network.py scale         8 and 64 ranks, 4 to a host: start-up time, descriptors and memory
   bench/network.py faults        4 hosts: 1% packet loss, and then one host cut off
 
@@ -50,13 +51,23 @@ def shaped(options: argparse.Namespace, hosts: int, interfaces: int = 1) -> Clus
     return Cluster(hosts, rate=f"{options.megabits}mbit", interfaces=interfaces)
 
 
+def capped(options: argparse.Namespace, hosts: int) -> Cluster:
+    cluster = Cluster(hosts)
+    cluster.cap_flows(f"{options.megabits}mbit", per_flow=f"{options.megabits // 4}mbit")
+    return cluster
+
+
 def measure(
     options: argparse.Namespace, library: str, hosts: int, ranks_per_host: int, order: Order, interfaces: int = 1
 ) -> float:
     """Prints a row, and returns the seconds per call."""
     gloo: Command = [options.python, ROOT / "bench/time_gloo.py"]
     program: Command = gloo if library == "gloo" else [options.build / "bin/time_cluster"]
-    with shaped(options, hosts, interfaces) as cluster:
+    with (
+        capped(options, hosts)
+        if options.experiment == "capped-flows"
+        else shaped(options, hosts, interfaces) as cluster
+    ):
         command = [*program, str(options.size), str(options.calls)]
         ranks = reports(cluster.run(command, ranks_per_host, order=order, env=GLOO_ENVIRONMENT, timeout=600))
         sent = max(sum(host.sent_bytes().values()) for host in cluster.hosts) / (1 + options.calls) / options.size
@@ -105,6 +116,12 @@ def striping(options: argparse.Namespace) -> None:
         measure(options, "tutti", 2, 1, "block", interfaces)
 
 
+def capped_flows(options: argparse.Namespace) -> None:
+    print_heading(options)
+    for hosts in (2, 4):
+        against_gloo(options, hosts, 1, "block")
+
+
 def scale(options: argparse.Namespace) -> None:
     print("The most that any rank needs, after a 1 MiB all_reduce (a) and then an all_to_all (b). Memory is PSS.")
     print_row(["ranks", "hosts", "start-up s", "fds (a)", "MiB (a)", "fds (b)", "MiB (b)"])
@@ -137,7 +154,14 @@ def faults(options: argparse.Namespace) -> None:
         print(f"rank {rank}, exit code {outcome.returncode}:\n{outcome.stderr}")
 
 
-EXPERIMENTS = {"line-rate": line_rate, "hierarchy": hierarchy, "striping": striping, "scale": scale, "faults": faults}
+EXPERIMENTS = {
+    "line-rate": line_rate,
+    "hierarchy": hierarchy,
+    "striping": striping,
+    "capped-flows": capped_flows,
+    "scale": scale,
+    "faults": faults,
+}
 
 
 def main() -> None:

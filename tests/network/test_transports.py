@@ -76,6 +76,14 @@ def test_two_interfaces_share_the_bytes(all_reduce):
             assert min(host.sent_bytes().values()) > 3 * MEBIBYTE
 
 
+def test_a_cap_for_each_flow_is_met_with_more_connections(all_reduce):
+    with Cluster(2) as cluster:
+        cluster.cap_flows("1gbit", per_flow="50mbit")
+        outcomes = cluster.run(all_reduce(8 * MEBIBYTE, 3), env={"TUTTI_DEBUG": "INFO", "TUTTI_TLS": "1"})
+    assert_all_succeed(outcomes)
+    assert all("trying 8" in outcome.stderr and "keeping 1" not in outcome.stderr for outcome in outcomes), outcomes
+
+
 def test_64_ranks_on_16_hosts_give_right_answers(all_reduce):
     with Cluster(16) as cluster:
         assert_all_succeed(cluster.run(all_reduce(64 << 10, 0), 4, order="round-robin"))

@@ -31,6 +31,7 @@ MASTER_PORT = 29500
 # A shaped link passes this much at once: two of the kernel's largest packets. Less would lose rate to late timers.
 BURST = "136kb"
 QUEUE = "20ms"
+FLOW_CLASSES = 256
 # A host sees its own interfaces in /sys, and knows no name server.
 HOST_SCRIPT = """
 echo "$0" > /proc/sys/kernel/hostname
@@ -155,6 +156,26 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
         bucket = f"root tbf rate {rate} burst {BURST} latency {QUEUE}"
         self.hosts[host].batch("tc", [f"qdisc replace dev eth{net} {bucket}" for net in self._networks])
         self._switch.batch("tc", [f"qdisc replace dev port{host}-{net} {bucket}" for net in self._networks])
+
+    def cap_flows(self, rate: str, per_flow: str) -> None:
+        """Limits what each interface sends to `rate`, and each TCP connection in that to `per_flow`.
+
+        Connections are told apart by a hash of their ports, so now and then two share a limit.
+        """
+        first, tail = 0x100, f"cburst {BURST} quantum 65536"
+        lines = []
+        for net in self._networks:
+            lines.append(f"qdisc replace dev eth{net} root handle 1: htb")
+            lines.append(f"class add dev eth{net} parent 1: classid 1:1 htb rate {rate} burst {BURST} {tail}")
+            lines += [
+                f"class add dev eth{net} parent 1:1 classid 1:{first + flow:x} htb rate 8kbit ceil {per_flow} {tail}"
+                for flow in range(FLOW_CLASSES)
+            ]
+        rule = f"meta priority set jhash tcp sport . tcp dport mod {FLOW_CLASSES} offset {0x10000 + first}"
+        table = f"table inet flows {{ chain output {{ type filter hook postrouting priority 0; {rule}; }}; }}\n"
+        for host in self.hosts:
+            host.batch("tc", lines)
+            host.run("nft", "-f", "-", stdin=table)
 
     def cut_off(self, host: int) -> None:
         """Drops all packets to and from `host` in silence. Its interfaces stay up."""

@@ -5,6 +5,8 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
+#include <random>
+
 #include "base/error.hpp"
 #include "support/strict_fabric.hpp"
 #include "transport/fabric/fabric_link.hpp"
@@ -26,26 +28,51 @@ Descriptor tcp_socket(int kernel_buffer) {
   return result;
 }
 
-LinkPair tcp_pair(int stripes, int kernel_buffer, bool tls = false) {
+std::array<ByteStream, 2> secured_streams(int kernel_buffer, bool tls) {
+  auto streams = connected_streams(kernel_buffer);
+  if (!tls) return streams;
+  auto& [dialled, accepted] = streams;
+  const std::array<std::byte, 32> key{std::byte{1}};
+  dialled.start_tls(key, true);
+  accepted.start_tls(key, false);
+  for (bool done = false; !done && dialled.broken().empty() && accepted.broken().empty();) {
+    done = dialled.secured();
+    done = accepted.secured() && done;
+  }
+  return streams;
+}
+
+/// Gives `from` all the connections that it can have, and has it ask for another number of them at each large payload.
+void keep_restriping(StripedStream& from, StripedStream& to, std::size_t stripes, int kernel_buffer, bool tls) {
+  for (std::size_t stripe = stripes; stripe < kMostStripes; ++stripe) {
+    auto [dialled, accepted] = secured_streams(kernel_buffer, tls);
+    from.add_output(stripe, std::move(dialled));
+    to.add_input(stripe, std::move(accepted));
+  }
+  from.set_waker([&from, random = std::minstd_rand(1)]() mutable {
+    from.want_stripes(1 + random() % kMostStripes);
+    from.wake_on_traffic();
+  });
+  from.wake_on_traffic();
+}
+
+LinkPair tcp_pair(int stripes, int kernel_buffer, bool tls = false, bool restripes = false) {
   std::vector<ByteStream> near;
   std::vector<ByteStream> far;
   for (int stripe = 0; stripe < stripes; ++stripe) {
-    auto [dialled, accepted] = connected_streams(kernel_buffer);
-    if (tls) {
-      const std::array<std::byte, 32> key{std::byte{1}};
-      dialled.start_tls(key, true);
-      accepted.start_tls(key, false);
-      for (bool done = false; !done && dialled.broken().empty() && accepted.broken().empty();) {
-        done = dialled.secured();
-        done = accepted.secured() && done;
-      }
-    }
+    auto [dialled, accepted] = secured_streams(kernel_buffer, tls);
     near.push_back(std::move(dialled));
     far.push_back(std::move(accepted));
   }
   LinkPair pair;
-  pair.near.link = make_tcp_link(std::move(near), *pair.near.doorbell);
-  pair.far.link = make_tcp_link(std::move(far), *pair.far.doorbell);
+  const auto near_stream = std::make_shared<StripedStream>(std::move(near), *pair.near.doorbell);
+  const auto far_stream = std::make_shared<StripedStream>(std::move(far), *pair.far.doorbell);
+  if (restripes) {
+    keep_restriping(*near_stream, *far_stream, stripes, kernel_buffer, tls);
+    keep_restriping(*far_stream, *near_stream, stripes, kernel_buffer, tls);
+  }
+  pair.near.link = make_tcp_link(near_stream);
+  pair.far.link = make_tcp_link(far_stream);
   return pair;
 }
 
@@ -94,6 +121,8 @@ std::vector<LinkKind> link_kinds() {
       {"tcp_cramped", [] { return tcp_pair(1, kCrampedBuffer); }},
       {"tcp_striped", [] { return tcp_pair(3, kCrampedBuffer); }},
       {"tcp_tls", [] { return tcp_pair(1, kCrampedBuffer, true); }},
+      {"tcp_restriped", [] { return tcp_pair(1, 0, false, true); }},
+      {"tcp_restriped_tls", [] { return tcp_pair(2, kCrampedBuffer, true, true); }},
       {"fabric", fabric_pair, true, use_strict_fabric},
   };
 }

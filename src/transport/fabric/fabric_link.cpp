@@ -7,7 +7,7 @@
 #include "base/error.hpp"
 #include "os/per_process.hpp"
 #include "transport/fabric/hub.hpp"
-#include "transport/tcp/local_address.hpp"
+#include "transport/tcp/addresses.hpp"
 
 namespace tutti {
 namespace {
@@ -38,7 +38,7 @@ class Hubs {
   std::shared_ptr<Hub> hub_for(const ByteStream& stream) {
     const std::lock_guard lock(mutex_);
     if (std::exchange(generation_, fork_generation()) != fork_generation()) hubs_.clear();
-    const std::string address = rdma_ ? "" : local_address(stream);
+    const std::string address = rdma_ ? "" : local_address(stream.descriptor());
     if (auto hub = hubs_[address].lock()) return hub;
     auto provider = rdma_ ? FabricHandle<fi_info>(libfabric().dupinfo(rdma_.get())) : find_tcp_provider(address);
     if (!provider) throw SystemError(fmt::format("libfabric has no tcp provider for {}. See `fi_info`.", address));

@@ -31,9 +31,12 @@ class FrameBuffer {
   std::size_t capacity_ = 0;
 };
 
-/// The frames that are committed but not yet sent. They take at most kTilesInFlight buffers of one largest frame.
+/// The frames that are committed but not yet sent. They take at most kRuns buffers of one largest frame.
 class FrameWriter {
  public:
+  /// The tiles that a link must take, and one message of the link's own.
+  static constexpr std::size_t kRuns = kTilesInFlight + 1;
+
   /// As in Link.
   std::byte* reserve(std::size_t bytes, Origin origin);
   void commit(Header header);
@@ -54,11 +57,11 @@ class FrameWriter {
     std::span<const std::byte> borrowed;  // stands in for the first payload, whose place in the buffer is unwritten
   };
 
-  std::array<Run, kTilesInFlight> runs_;  // the queued ones, oldest first; then spares, last used first
+  std::array<Run, kRuns> runs_;  // the queued ones, oldest first; then spares, last used first
   std::size_t queued_ = 0;
   bool appending_ = false;  // the reserved frame joins the last run
   Origin origin_;           // of the reserved payload, if it is to be borrowed
-  std::array<iovec, std::size_t{3} * kTilesInFlight> pieces_{};
+  std::array<iovec, 3 * kRuns> pieces_{};
 };
 
 /// The frames that are arriving. It holds at most one largest frame and kLargePayload bytes more.

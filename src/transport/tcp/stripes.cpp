@@ -7,14 +7,14 @@
 
 #include "base/error.hpp"
 #include "os/poller.hpp"
-#include "transport/tcp/local_address.hpp"
+#include "transport/tcp/addresses.hpp"
+#include "transport/tcp/striped_stream.hpp"
 
 namespace tutti {
 namespace {
 
 // One connection's packets are handled by one CPU of the receiver, which keeps up with about 25 Gbit/s.
 constexpr double kBytesPerSecondOfAConnection = 25e9 / 8;
-constexpr std::size_t kMostStripes = 8;
 // Past this many in a group, further links go without: a rank that talks to very many peers needs its descriptors.
 constexpr std::size_t kMostStripesInUse = 256;
 // What an address that swallows packets delays a link by. Shorter would give up on a busy peer.
@@ -117,7 +117,8 @@ void Stripes::dial(Scouting& scouting, const std::string& address) {
     scouting.calls.erase(ticket);
     scouting.too_early = scouting.too_early || answer.outcome == RpcResult::Outcome::no_service;
     const bool welcome = answer.outcome == RpcResult::Outcome::answered && unpack<bool>(answer.message.text) == true;
-    if (welcome && contains(own_, local_address(stream))) scouting.found.emplace(ticket, std::move(stream));
+    if (welcome && contains(own_, local_address(stream.descriptor())))
+      scouting.found.emplace(ticket, std::move(stream));
     if (scouting.calls.empty() || scouting.too_early || scouting.found.size() == own_.size()) finish(scouting);
   };
   const Request request{group_.rank, scouting.lane, ticket, address};

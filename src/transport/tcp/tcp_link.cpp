@@ -1,54 +1,29 @@
 #include "transport/tcp/tcp_link.hpp"
 
-#include <linux/sockios.h>
-#include <sys/ioctl.h>
+#include <cstring>
 
-#include <array>
-#include <climits>
-#include <thread>
-
-#include "base/clock.hpp"
-#include "os/poller.hpp"
 #include "transport/tcp/framing.hpp"
-#include "transport/tcp/striped_link.hpp"
 
 namespace tutti {
 namespace {
 
-// How long a closing link waits for a peer that takes nothing. Longer delays tear-down; shorter risks a reset.
-constexpr Seconds kLingerPatience{0.1};
-
-int unsent_bytes(int socket) {
-  int bytes = 0;
-  return ioctl(socket, SIOCOUTQNSD, &bytes) == 0 ? bytes : 0;
-}
-
-// The kernel goes on sending after a close, unless input is unread or more arrives: then it resets the connection and
-// drops what is unsent. So discard the input, and stay while the output moves.
-void linger(ByteStream& stream) {
-  std::array<std::byte, kLargePayload> discarded;
-  int least_unsent = INT_MAX;
-  for (Instant deadline = after(kLingerPatience); Clock::now() < deadline;) {
-    if (stream.read(discarded) > 0) continue;
-    const int unsent = unsent_bytes(stream.descriptor());
-    if (unsent == 0 || stream.exhausted()) return;
-    if (unsent < least_unsent) deadline = after(kLingerPatience);
-    least_unsent = unsent;
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
-}
+// Marks a message from link to link, whose payload is a Striping. No packet of send and recv has this fingerprint, and
+// that of a collective is a hash.
+constexpr Header kRestripe{0x73747269, sizeof(Striping), 0x9e6c'63d0'676a'9a97};
+// How far past the written bytes a change begins: beyond all that is queued, the news itself, and what the peer may
+// read ahead before it has seen that.
+constexpr std::size_t kNoticeOfAChange = (FrameWriter::kRuns + 1) * kLargestTile;
 
 class TcpLink final : public Link {
  public:
-  TcpLink(ByteStream stream, Doorbell& doorbell) : stream_(std::move(stream)), alarm_(stream_.descriptor(), doorbell) {}
+  explicit TcpLink(std::shared_ptr<StripedStream> stream) : stream_(std::move(stream)) {}
   ~TcpLink() override {
-    if (writer_.empty() && broken_.empty() && !aborted_) linger(stream_);
+    if (writer_.empty() && broken_.empty() && !aborted_) stream_->linger();
   }
 
   std::byte* reserve(std::size_t bytes, Origin origin) override {
-    if (std::byte* const space = writer_.reserve(bytes, origin)) return space;
-    flush();
-    return writer_.reserve(bytes, origin);
+    if (bytes >= kLargePayload && !announce_restriping()) return nullptr;
+    return make_room(bytes, origin);
   }
 
   void commit(Header header) override {
@@ -60,10 +35,10 @@ class TcpLink final : public Link {
 
   bool flush() override {
     while (!writer_.empty() && can_write_) {
-      const std::size_t bytes = stream_.write(writer_.unsent());
+      const std::size_t bytes = stream_->write(writer_.unsent());
       if (bytes == 0) {
-        can_write_ = stream_.broken().empty();
-        if (!can_write_) break_because(stream_.broken());
+        can_write_ = stream_->write_error().empty();
+        if (!can_write_) break_because(stream_->write_error());
         break;
       }
       writer_.sent(bytes);
@@ -74,39 +49,67 @@ class TcpLink final : public Link {
   const Message* peek(std::span<std::byte> landing) override {
     const Message* message = reader_.peek(landing);
     while (message == nullptr && read()) message = reader_.peek(landing);
-    return message;
+    if (message == nullptr || message->header != kRestripe) return message;
+    follow_restriping(*message);
+    return peek(landing);
   }
 
   void release() override { reader_.release(); }
   void abort() override { aborted_ = true; }
 
+  // A broken direction is always ready, and would never let the caller sleep.
   void ring_when_ready(bool reading) override {
-    // A broken direction is always ready, and would never let the caller sleep.
-    const bool readable = reading && can_read_;
-    const bool writable = !writer_.empty() && can_write_;
-    if (readable || writable) alarm_.when_ready(readable, writable);
+    stream_->ring_when_ready(reading && can_read_, !writer_.empty() && can_write_);
   }
 
   std::string_view broken() const override { return broken_; }
 
  private:
+  std::byte* make_room(std::size_t bytes, Origin origin) {
+    if (std::byte* const space = writer_.reserve(bytes, origin)) return space;
+    flush();
+    return writer_.reserve(bytes, origin);
+  }
+
+  // False while there is a change to announce, and no room for that.
+  bool announce_restriping() {
+    if (!stream_->wants_restriping()) return true;
+    std::byte* const space = make_room(sizeof(Striping), {});
+    if (space == nullptr) return false;
+    const Striping change = stream_->restripe_output(kNoticeOfAChange);
+    std::memcpy(space, &change, sizeof change);
+    writer_.commit(kRestripe);
+    return true;
+  }
+
+  void follow_restriping(const Message& message) {
+    Striping change{};
+    std::memcpy(&change, message.payload, sizeof change);
+    reader_.release();
+    if (!stream_->restripe_input(change)) stop_reading("the peer asked for an impossible striping");
+  }
+
   bool read() {
     const auto room = reader_.room();
-    const std::size_t bytes = can_read_ && !room.empty() ? stream_.read(room) : 0;
+    const std::size_t bytes = can_read_ && !room.empty() ? stream_->read(room) : 0;
     reader_.filled(bytes);
-    if (bytes == 0 && (reader_.malformed() || stream_.exhausted())) {
-      can_read_ = false;
-      break_because(reader_.malformed() ? "the peer sent a message longer than any tile" : stream_.broken());
-    }
-    return bytes > 0;
+    if (bytes > 0) return true;
+    const std::string_view error =
+        reader_.malformed() ? "the peer sent a message longer than any tile" : stream_->read_error();
+    if (!error.empty()) stop_reading(error);
+    return false;
+  }
+
+  void stop_reading(std::string_view reason) {
+    can_read_ = false;
+    break_because(reason);
   }
 
   void break_because(std::string_view reason) {
     if (broken_.empty()) broken_ = reason;
   }
 
-  ByteStream stream_;
-  Alarm alarm_;
+  std::shared_ptr<StripedStream> stream_;
   FrameWriter writer_;
   FrameReader reader_;
   bool can_write_ = true;
@@ -117,11 +120,8 @@ class TcpLink final : public Link {
 
 }  // namespace
 
-std::unique_ptr<Link> make_tcp_link(std::vector<ByteStream> streams, Doorbell& doorbell) {
-  std::vector<std::unique_ptr<Link>> links;
-  links.reserve(streams.size());
-  for (ByteStream& stream : streams) links.push_back(std::make_unique<TcpLink>(std::move(stream), doorbell));
-  return links.size() == 1 ? std::move(links.front()) : make_striped_link(std::move(links));
+std::unique_ptr<Link> make_tcp_link(std::shared_ptr<StripedStream> stream) {
+  return std::make_unique<TcpLink>(std::move(stream));
 }
 
 }  // namespace tutti

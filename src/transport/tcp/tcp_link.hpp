@@ -1,16 +1,12 @@
 #pragma once
 
 #include <memory>
-#include <vector>
 
-#include "os/doorbell.hpp"
-#include "os/stream.hpp"
 #include "transport/link.hpp"
+#include "transport/tcp/striped_stream.hpp"
 
 namespace tutti {
 
-/// A link over one or more connected streams, which the peer lists in the same order. Large transfers are striped over
-/// all of them. `doorbell` outlives the link.
-std::unique_ptr<Link> make_tcp_link(std::vector<ByteStream> streams, Doorbell& doorbell);
+std::unique_ptr<Link> make_tcp_link(std::shared_ptr<StripedStream> stream);
 
 }  // namespace tutti
