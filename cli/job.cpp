@@ -27,7 +27,9 @@ int run_job(const Job& job) {
   return launch({.ranks = ranks}, rank_main);
 }
 
-Topology topology_of(const Communicator& group) { return group.member().group().topology(); }
+Topology topology_of(const Communicator& group) {
+  return model_in_use(group).tiers_of(group.member().group().topology());
+}
 
 Model untuned_model(const Communicator& group) {
   Group facts = group.member().group();

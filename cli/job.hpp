@@ -24,6 +24,7 @@ struct Job {
 
 int run_job(const Job& job);
 
+/// With the levels on which the group runs its algorithms.
 Topology topology_of(const Communicator& group);
 
 /// What the cost model takes the group's links to be before anything is measured.

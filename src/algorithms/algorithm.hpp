@@ -29,6 +29,8 @@ struct Algorithm {
   Schedule (*schedule)(int rank, const Topology& topology, int root);
   Cost (*cost)(const Pricing& pricing);
   Trait trait = Trait::none;
+  /// Several ranks compute the same result, each from its own input and the others' messages.
+  bool repeats_folds = false;
 
   bool serves(Collective call) const {
     return collective == (call == Collective::barrier ? Collective::all_reduce : call);
@@ -51,6 +53,7 @@ using Family = std::vector<Algorithm>;
   X(halving_doubling)     \
   X(bruck)                \
   X(pairwise)             \
+  X(gateways)             \
   X(scatter_all_gather)
 
 #define TUTTI_DECLARE_FAMILY(name) Family name##_family();

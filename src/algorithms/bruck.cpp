@@ -61,13 +61,15 @@ Schedule all_to_all(const Team& team) {
   return schedule;
 }
 
+std::int64_t as_many_again(std::int64_t ranks, std::int64_t distance) { return std::min(distance, ranks - distance); }
+
 /// `blocks` gives how many go a distance.
 template <std::int64_t (*blocks)(std::int64_t ranks, std::int64_t distance), int folds>
 Cost cost(const Pricing& call) {
   Cost total;
   for (std::int64_t distance = 1; distance < call.shape().ranks; distance *= 2) {
     const auto messages = static_cast<double>(blocks(call.shape().ranks, distance));
-    const std::int64_t crossing = std::min({distance, call.shape().ranks - distance, call.shape().ranks_per_host});
+    const std::int64_t crossing = as_many_again(call.shape().ranks, distance);
     total += call.round({.bytes = messages * call.block(),
                          .folds = folds,
                          .messages = messages,
@@ -75,8 +77,6 @@ Cost cost(const Pricing& call) {
   }
   return total;
 }
-
-std::int64_t as_many_again(std::int64_t ranks, std::int64_t distance) { return std::min(distance, ranks - distance); }
 
 std::int64_t journeys_with_hop(std::int64_t ranks, std::int64_t hop) {
   return ranks / (2 * hop) * hop + std::max<std::int64_t>(ranks % (2 * hop) - hop, 0);

@@ -16,10 +16,9 @@ Node chain_node(const Team& team) {
 Schedule broadcast(const Team& team) { return broadcast_down(chain_node(team)); }
 Schedule reduce(const Team& team) { return reduce_up(chain_node(team)); }
 
-Cost broadcast_cost(const Pricing& call) { return relay(call.ranks() - 1, call.round({call.bytes()})); }
-Cost reduce_cost(const Pricing& call) {
-  return relay(call.ranks() - 1, call.round({.bytes = call.bytes(), .folds = 1}));
-}
+double depth_of(double members) { return members - 1; }
+Cost broadcast_cost(const Pricing& call) { return call.relayed({call.bytes()}, depth_of); }
+Cost reduce_cost(const Pricing& call) { return call.relayed({.bytes = call.bytes(), .folds = 1}, depth_of); }
 
 }  // namespace
 

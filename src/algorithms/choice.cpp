@@ -25,11 +25,12 @@ Prediction taking_turns(Prediction prediction, const Cost& cost, const Shape& sh
 
 /// A link that saves up credit passes the first tile at once, and makes up for the time that it stood idle.
 Prediction bursting(Prediction prediction, const Cost& cost, const Model& model) {
-  if (cost.link == Seconds{}) return prediction;
+  const Seconds link = cost.uplinks[Level::host];
+  if (link == Seconds{}) return prediction;
   const Seconds credit(model.burst / model.between_hosts.bandwidth);
   prediction.fill -= std::min(credit, prediction.fill);
   const Seconds idle = prediction.time() - prediction.bandwidth;
-  prediction.bandwidth -= std::min(credit, kShareMadeUp * std::min(idle, cost.link));
+  prediction.bandwidth -= std::min(credit, kShareMadeUp * std::min(idle, link));
   return prediction;
 }
 
@@ -49,7 +50,7 @@ std::string list_names(bool reproducible) {
 Prediction predict(const Algorithm& algorithm, double bytes, const Shape& shape, const Model& model) {
   const Model sized = model.for_buffer(bytes);
   const Cost cost = algorithm.cost(Pricing(shape, sized, std::max(bytes, 1.0)));  // empty chunks travel too
-  const Seconds busiest = std::max(cost.rank, cost.link);
+  const Seconds busiest = std::max(cost.rank, std::ranges::max(cost.uplinks));
   const std::size_t tile = model.tiling(shape.ranks_per_host).tile_for(cost.chunk);
   const double tiles = std::max(1.0, cost.chunk / static_cast<double>(tile));
   const bool congested = cost.feeders > 1 && shape.hosts > 2;
@@ -62,7 +63,7 @@ Prediction predict(const Algorithm& algorithm, double bytes, const Shape& shape,
                         .fill = std::max(cost.path - busiest, Seconds{}) / tiles};
   if (model.ranks_per_cpu > 1) prediction = taking_turns(prediction, cost, shape, model.ranks_per_cpu);
   prediction = bursting(prediction, cost, model);
-  if (congested) prediction.overhead += model.congestion * cost.link;
+  if (congested) prediction.overhead += model.congestion * cost.uplinks[Level::host];
   return prediction;
 }
 
@@ -72,14 +73,16 @@ Choice choose(const Question& question, const Topology& topology, const Model& m
     if (!other || estimate.algorithm->name == question.forced) return true;
     return other->algorithm->name != question.forced && is_faster(estimate.time, other->time);
   };
+  const Shape shape = shape_of(topology);
   std::optional<Estimate> best;
   std::optional<Estimate> runner_up;
   for (const Algorithm& algorithm : algorithms()) {
     if (!algorithm.serves(question.collective)) continue;
     if (!question.bytes && algorithm.trait == Trait::relays) continue;
     if (in_rank_order && changes_the_fold(algorithm) && algorithm.name != question.forced) continue;
+    if (question.compressed && algorithm.repeats_folds && algorithm.name != question.forced) continue;
     const auto bytes = static_cast<double>(question.bytes.value_or(0));
-    const Estimate estimate{&algorithm, predict(algorithm, bytes, shape_of(topology), model).time()};
+    const Estimate estimate{&algorithm, predict(algorithm, bytes, shape, model).time()};
     if (beats(estimate, best))
       runner_up = std::exchange(best, estimate);
     else if (beats(estimate, runner_up))

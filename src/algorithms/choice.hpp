@@ -41,6 +41,8 @@ struct Question {
   bool rank_order = false;
   /// A name that wins where this collective has it and it can serve the call, whatever `rank_order` says.
   std::string_view forced{};
+  /// Messages lose precision, so ranks that repeat a fold would not get the same bits. Only `forced` may.
+  bool compressed = false;
 };
 
 struct Estimate {

@@ -45,14 +45,6 @@ Schedule gather(const Team& team) {
   return schedule;
 }
 
-Schedule all_to_all(const Team& team) {
-  Schedule schedule{team.size};
-  send_each_its_block(schedule, team);
-  schedule.from(input(team.self)).to(output(team.self));
-  receive_a_block_from_each(schedule, team);
-  return schedule;
-}
-
 /// Saves a round, but every rank receives and folds every whole buffer.
 Schedule one_shot_all_reduce(const Team& team) {
   if (team.size == 1) return alone();
@@ -66,8 +58,8 @@ Cost broadcast_cost(const Pricing& call) { return direct_broadcast_cost(call, 1)
 Cost reduce_cost(const Pricing& call) { return direct_reduce_cost(call, 1).sending(call.bytes()); }
 Cost scatter_cost(const Pricing& call) { return call.round_with_all({call.block(), Flow::out}); }
 Cost gather_cost(const Pricing& call) { return call.round_with_all({call.block(), Flow::in}).sending(call.block()); }
-Cost reduce_scatter_cost(const Pricing& call) { return direct_reduce_scatter_cost(call, 1); }
-Cost exchange_cost(const Pricing& call) { return direct_all_gather_cost(call, 1); }
+Cost reduce_scatter_cost(const Pricing& call) { return call.round_with_all({.bytes = call.block(), .folds = 1}); }
+Cost exchange_cost(const Pricing& call) { return call.round_with_all({call.block()}); }
 Cost all_reduce_cost(const Pricing& call) { return reduce_scatter_cost(call) + exchange_cost(call); }
 Cost one_shot_cost(const Pricing& call) { return call.round_with_all({.bytes = call.bytes(), .folds = 1}); }
 
@@ -103,20 +95,20 @@ Schedule direct_all_gather(const Team& team) {
 
 Schedule direct_all_reduce(const Team& team) { return then(direct_reduce_scatter(team), direct_all_gather(team)); }
 
+Schedule direct_all_to_all(const Team& team) {
+  Schedule schedule{team.size};
+  send_each_its_block(schedule, team);
+  schedule.from(input(team.self)).to(output(team.self));
+  receive_a_block_from_each(schedule, team);
+  return schedule;
+}
+
 Cost direct_broadcast_cost(const Pricing& call, double chunks) {
   return call.round_with_all({.bytes = call.bytes(), .flow = Flow::multicast, .messages = chunks});
 }
 
 Cost direct_reduce_cost(const Pricing& call, double chunks) {
   return call.round_with_all({.bytes = call.bytes(), .flow = Flow::in, .folds = 1, .messages = chunks});
-}
-
-Cost direct_reduce_scatter_cost(const Pricing& call, double chunks) {
-  return call.round_with_all({.bytes = call.block(), .folds = 1, .messages = chunks});
-}
-
-Cost direct_all_gather_cost(const Pricing& call, double chunks) {
-  return call.round_with_all({.bytes = call.block(), .messages = chunks});
 }
 
 Family direct_family() {
@@ -126,11 +118,12 @@ Family direct_family() {
       {Collective::gather, "direct", in_rank_order<gather>, gather_cost},
       {Collective::reduce, "direct", in_rank_order<direct_reduce>, reduce_cost, Trait::rank_order},
       {Collective::all_reduce, "direct", in_rank_order<direct_all_reduce>, all_reduce_cost, Trait::rank_order},
-      {Collective::all_reduce, "direct_one_shot", in_rank_order<one_shot_all_reduce>, one_shot_cost, Trait::rank_order},
+      {Collective::all_reduce, "direct_one_shot", in_rank_order<one_shot_all_reduce>, one_shot_cost, Trait::rank_order,
+       true},
       {Collective::reduce_scatter, "direct", in_rank_order<direct_reduce_scatter>, reduce_scatter_cost,
        Trait::rank_order},
       {Collective::all_gather, "direct", in_rank_order<direct_all_gather>, exchange_cost},
-      {Collective::all_to_all, "direct", in_rank_order<all_to_all>, exchange_cost},
+      {Collective::all_to_all, "direct", in_rank_order<direct_all_to_all>, exchange_cost},
   };
 }
 

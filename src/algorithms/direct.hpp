@@ -11,11 +11,10 @@ Schedule direct_reduce(const Team& team);
 Schedule direct_reduce_scatter(const Team& team);
 Schedule direct_all_gather(const Team& team);
 Schedule direct_all_reduce(const Team& team);
+Schedule direct_all_to_all(const Team& team);
 
 /// `chunks` says into how many messages each peer's bytes are cut.
 Cost direct_broadcast_cost(const Pricing& call, double chunks);
 Cost direct_reduce_cost(const Pricing& call, double chunks);
-Cost direct_reduce_scatter_cost(const Pricing& call, double chunks);
-Cost direct_all_gather_cost(const Pricing& call, double chunks);
 
 }  // namespace tutti

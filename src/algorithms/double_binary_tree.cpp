@@ -56,9 +56,8 @@ Schedule all_reduce(const Team& team) {
 Cost cost(const Pricing& call) {
   // A rank has up to four peers each way: a parent in each tree, and two children in one.
   const double peers = std::min(call.ranks(), 4.0) / 2;
-  const Cost up = call.round({.bytes = call.bytes() / 2, .folds = 1, .peers = peers});
-  const Cost down = call.round({.bytes = call.bytes() / 2, .peers = peers});
-  return relay(floor_log2(call.shape().ranks), up + down);
+  return call.relayed({.bytes = call.bytes() / 2, .folds = 1, .peers = peers}, tree_depth) +
+         call.relayed({.bytes = call.bytes() / 2, .peers = peers}, tree_depth);
 }
 
 }  // namespace

@@ -38,9 +38,11 @@ Schedule doubling(const Team& team) {
 Schedule halving_doubling(const Team& team) { return team.size == 1 ? alone() : then(halving(team), doubling(team)); }
 
 /// Partners meet twice, and fold the first time.
-Cost exchange_cost(const Pricing& call, double distance, double crossing) {
+Cost exchange_cost(const Pricing& call, double distance, Level reach) {
   const double chunks = call.ranks() / (2 * distance);
-  return 2 * call.round({.bytes = chunks * call.block(), .folds = 0.5, .messages = chunks, .crossing = crossing});
+  return 2 *
+         call.round(
+             {.bytes = chunks * call.block(), .folds = 0.5, .messages = chunks, .crossing = distance, .reach = reach});
 }
 
 Schedule all_reduce(const Team& team) { return via_pairs(halving_doubling, team); }

@@ -62,23 +62,29 @@ Schedule via_pairs(TeamAlgorithm all_reduce, const Team& team) {
                       [&](int member) { return team.rank_of(first_of(crew) + member); }});
 }
 
-Cost via_pairs_cost(Cost (*exchange)(const Pricing& call, double distance, double crossing), const Pricing& call) {
+Cost via_pairs_cost(Cost (*exchange)(const Pricing& call, double distance, Level reach), const Pricing& call) {
   Shape leaders = call.shape();
   leaders.ranks = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(leaders.ranks)));
   const std::int64_t pairs = call.shape().ranks - leaders.ranks;
-  const std::int64_t local_size = leaders.ranks_per_host;
-  const bool splits_pairs = local_size % 2 == 1;
-
-  // Every host's first leader stands at a multiple of this.
-  const std::int64_t grain = pairs == 0 ? local_size : std::gcd(splits_pairs ? 1 : local_size / 2, pairs);
+  // The highest level at which aligned runs of `length` members straddle domains: of leaders if `paired`, else of
+  // ranks.
+  const auto reach_of = [&](std::int64_t length, bool paired) {
+    Level reach = Level::rank;
+    for (const Level level : kAllLevels) {
+      if (!leaders.has(level)) continue;
+      const std::int64_t size = leaders.ranks_in(level);
+      // Every domain's first leader stands at a multiple of this.
+      const std::int64_t grain = paired ? std::gcd(size % 2 == 1 ? 1 : size / 2, pairs) : size;
+      if (grain % length != 0) reach = level;
+    }
+    return reach;
+  };
   Cost among_leaders;
-  for (std::int64_t distance = 1; distance < leaders.ranks; distance *= 2) {
-    const std::int64_t crossing = grain % (2 * distance) == 0 ? 0 : std::min(distance, local_size);
-    among_leaders += exchange(call.among(leaders), static_cast<double>(distance), static_cast<double>(crossing));
-  }
+  for (std::int64_t distance = 1; distance < leaders.ranks; distance *= 2)
+    among_leaders += exchange(call.among(leaders), static_cast<double>(distance), reach_of(2 * distance, pairs > 0));
   if (pairs == 0) return among_leaders;
 
-  Round pair{.bytes = call.bytes(), .messages = chunks_of(among_leaders, call), .crossing = splits_pairs ? 1.0 : 0.0};
+  Round pair{.bytes = call.bytes(), .messages = chunks_of(among_leaders, call), .reach = reach_of(2, false)};
   const Cost down = call.round(pair);
   pair.flow = Flow::in;
   pair.folds = 1;

@@ -29,7 +29,7 @@ Algorithm via_hosts(std::string_view name) {
 /// form pairs, until that many leaders remain.
 Schedule via_pairs(TeamAlgorithm all_reduce, const Team& team);
 
-/// `exchange` prices all that partners at one distance do, given Round::crossing for them.
-Cost via_pairs_cost(Cost (*exchange)(const Pricing& call, double distance, double crossing), const Pricing& call);
+/// `exchange` prices all that partners at one distance do, given Round::reach for them.
+Cost via_pairs_cost(Cost (*exchange)(const Pricing& call, double distance, Level reach), const Pricing& call);
 
 }  // namespace tutti

@@ -1,5 +1,7 @@
 // A round-robin tournament: in every round the ranks pair off, and each pair swaps its two blocks. N-1 rounds, or N
 // where N is odd and one rank sits out each.
+#include <algorithm>
+
 #include "algorithms/algorithm.hpp"
 #include "algorithms/team.hpp"
 
@@ -29,10 +31,16 @@ Schedule all_to_all(const Team& team) {
 }
 
 Cost cost(const Pricing& call) {
-  const auto local_size = static_cast<double>(call.shape().ranks_per_host);
-  const Cost near = call.round({.bytes = call.block(), .crossing = 0});
-  const Cost far = call.round({.bytes = call.block(), .crossing = local_size});
-  const Cost busy = (local_size - 1) * near + (call.ranks() - local_size) * far;
+  Cost busy, far;
+  double left = call.ranks();  // a rank meets those beyond each of its domains, the largest domain first
+  for (auto level = kAllLevels.rbegin(); level != kAllLevels.rend(); ++level) {
+    if (!call.shape().has(*level)) continue;
+    const double inside = std::min(static_cast<double>(call.shape().ranks_in(*level)), left);
+    const Cost round = call.round({.bytes = call.block(), .crossing = kEveryRank, .reach = *level});
+    if (busy.steps == 0) far = round;
+    busy += (left - inside) * round;
+    left = inside;
+  }
   if (call.shape().ranks % 2 == 0) return busy;
   return busy + Cost{.steps = far.steps, .latency = far.latency, .path = far.path};  // the round that it sits out
 }

@@ -22,8 +22,8 @@ Schedule doubling(const Team& team) {
   return schedule;
 }
 
-Cost exchange_cost(const Pricing& call, double /*distance*/, double crossing) {
-  return call.round({.bytes = call.bytes(), .folds = 1, .crossing = crossing});
+Cost exchange_cost(const Pricing& call, double distance, Level reach) {
+  return call.round({.bytes = call.bytes(), .folds = 1, .crossing = distance, .reach = reach});
 }
 
 Schedule all_reduce(const Team& team) { return via_pairs(doubling, team); }
@@ -32,7 +32,7 @@ Cost cost(const Pricing& call) { return via_pairs_cost(exchange_cost, call); }
 }  // namespace
 
 Family recursive_doubling_family() {
-  return {{Collective::all_reduce, "recursive_doubling", in_topology_order<all_reduce>, cost}};
+  return {{Collective::all_reduce, "recursive_doubling", in_topology_order<all_reduce>, cost, Trait::none, true}};
 }
 
 }  // namespace tutti

@@ -31,8 +31,8 @@ Schedule ring_all_gather(const Team& ring) {
 
 Schedule ring_all_reduce(const Team& ring) { return then(ring_reduce_scatter(ring), ring_all_gather(ring)); }
 
-Cost ring_lap_cost(const Pricing& call, double folds, double rings) {
-  return (call.ranks() - 1) * call.round({.bytes = call.block() / rings, .folds = folds, .crossing = rings});
+Cost ring_lap_cost(const Pricing& call, double folds) {
+  return (call.ranks() - 1) * call.round({.bytes = call.block(), .folds = folds});
 }
 
 Family ring_family() {

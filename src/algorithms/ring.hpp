@@ -10,7 +10,7 @@ Schedule ring_reduce_scatter(const Team& ring);
 Schedule ring_all_gather(const Team& ring);
 Schedule ring_all_reduce(const Team& ring);
 
-/// One lap for every chunk, on `rings` rings that share the buffer and the hosts' links. `folds` is as in Round.
-Cost ring_lap_cost(const Pricing& call, double folds, double rings = 1);
+/// One lap for every chunk. `folds` is as in Round.
+Cost ring_lap_cost(const Pricing& call, double folds);
 
 }  // namespace tutti

@@ -29,9 +29,14 @@ Schedule all_reduce(const Team& team) { return then(reduce(team), broadcast(team
 
 /// The longer of the deepest path and the root's dealings with all its children.
 Cost one_way_cost(const Pricing& call, Round hop) {
-  const Cost deepest_path = relay(floor_log2(call.shape().ranks), call.round(hop));
-  hop.peers = floor_log2(2 * call.shape().ranks - 1);
-  return at_once(deepest_path, call.round(hop));
+  Cost cost = call.relayed(hop, tree_depth);
+  for (const Level level : kAllLevels) {
+    if (!call.shape().has(level)) continue;
+    hop.reach = level;
+    hop.peers = floor_log2(2 * call.shape().domains(level) - 1);
+    if (hop.peers > 0) cost = at_once(cost, call.round(hop));
+  }
+  return cost;
 }
 
 Cost broadcast_cost(const Pricing& call) { return one_way_cost(call, {call.bytes(), Flow::multicast}); }

@@ -27,4 +27,7 @@ inline int floor_log2(std::int64_t number) {
   return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(number))) - 1;
 }
 
+/// Of a binomial or a full binary tree, for Pricing::relayed.
+inline double tree_depth(double members) { return floor_log2(static_cast<std::int64_t>(members)); }
+
 }  // namespace tutti

@@ -82,6 +82,8 @@ constexpr auto kTable = std::to_array<SettingEntry>({
      "How long start-up or a call may go without progress"},
     {"REPRODUCIBLE", [](Text text, Settings& to) { to.reproducible = parse_switch(text); },
      "Fold in rank order across hosts too"},
+    {"REORDER", [](Text text, Settings& to) { to.reorder = parse_switch(text); },
+     "Let reductions on one host leave rank order"},
     {"COMPRESSION", [](Text text, Settings& to) { to.compression = parse_compression(text); },
      "The form in which large sums of floats cross slow links"},
     {"BUFFER_LIMIT", [](Text text, Settings& to) { to.buffer_limit = parse_bytes(text); },
@@ -92,7 +94,7 @@ constexpr auto kTable = std::to_array<SettingEntry>({
     {"PORT_RANGE", [](Text text, Settings& to) { to.port_range = parse_port_range(text); },
      "The ports on which ranks may listen"},
     {"TLS", [](Text text, Settings& to) { to.tls = parse_switch(text); }, "Encrypt TCP connections with TLS 1.3"},
-    {"PROFILE", [](Text text, Settings& to) { to.profile = text; }, "A file from `tutti tune` for the cost model"},
+    {"PROFILE", [](Text text, Settings& to) { to.profile = text; }, "A file from `tutti tune`, or a topology file"},
     {"LEDGER", [](Text text, Settings& to) { to.ledger = parse_switch(text); }, "Print the ledger at exit"},
     {"TRACE", [](Text text, Settings& to) { to.trace = text; }, "Where to write a timeline of all calls"},
     {"SHARE_TENSORS", [](Text text, Settings& /*to*/) { parse_switch(text); },  // tutti.torch acts on it

@@ -32,6 +32,7 @@ struct Settings {
   Transport transport = Transport::automatic;
   Seconds timeout{600};
   bool reproducible = false;
+  bool reorder = false;  // a reduction on one host may leave rank order
   Compression compression = Compression::none;
   std::size_t buffer_limit = std::size_t{512} << 20;  // for messages taken in before their receive is posted
   std::string secret;

@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/names.hpp"
 #include "bootstrap/launcher.hpp"
+#include "bootstrap/locate_hosts.hpp"
 #include "bootstrap/session.hpp"
 #include "rpc/protocol.hpp"
 #include "rpc/secret.hpp"
@@ -55,6 +56,7 @@ Group form_group(const Options& options, Group group, int job_rank, const std::f
   apply_peer_infos(infos, group);
   check_shared_settings(infos, group);
   check_addresses(group);
+  locate_hosts(group);
   group.id = identity_of(group.endpoint ? group.peer(0).local_socket : random_token());
   return group;
 }

@@ -22,6 +22,7 @@ std::vector<SharedSetting> shared_settings_of(const Settings& settings) {
   return {{"ALGORITHM", settings.algorithm.empty() ? "auto" : settings.algorithm},
           {"TRANSPORT", std::string(name(settings.transport))},
           {"REPRODUCIBLE", settings.reproducible ? "1" : "0"},
+          {"REORDER", settings.reorder ? "1" : "0"},
           {"COMPRESSION", std::string(name(settings.compression))},
           {"TLS", settings.tls ? "1" : "0"}};
 }
@@ -75,7 +76,7 @@ PeerInfo own_peer_info(const Settings& settings, int rank) {
   const CpuPlace place = place_of(info.cpus.front());
   info.address.host_name = host_name();
   info.address.pid = getpid();
-  info.address.location = {.numa_node = place.numa_node, .cache = place.cache};
+  info.address.location = {.numa_node = place.numa_node, .cache = place.cache, .socket = place.socket};
   info.address.shares_memory = can_share_memory();
   return info;
 }

@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "topology/topology.hpp"
+
 namespace tutti {
 
 /// A message of n bytes takes latency + n / bandwidth.
@@ -16,6 +18,11 @@ struct Tier {
   double bandwidth = 0;  // bytes per second, each way
   /// What each further peer adds to a round: on sockets, a system call.
   Seconds overhead{};
+  /// Bytes that travel for each byte of data: under 1 where a codec compresses them.
+  double wire_share = 1;
+
+  /// Whether the model has figures for it.
+  bool is_known() const { return bandwidth > 0; }
 };
 
 /// How a chunk is cut into the tiles that follow each other through a schedule. Sizes are in bytes.
@@ -68,6 +75,23 @@ struct Model {
   Seconds launch{};
   /// The share by which a rank's link within a host slows down when it sends to several peers at once, as on PCIe.
   double contention = 0;
+  // The other uplinks, where they are known. All ranks of a domain share its uplink, and the latency is that of a whole
+  // message between two such domains.
+  Tier between_caches{};
+  Tier between_numa_nodes{};
+  Tier between_sockets{};
+  Tier between_racks{};
+  Tier between_zones{};
+  Tier between_sites{};
+
+  /// What joins a domain to its siblings. For a rank that is `within_host`, and for a host `between_hosts`.
+  Tier& uplink(Level level);
+  const Tier& uplink(Level level) const;
+  /// What a lone message sees whose ends differ up to `level`, as Topology::level_between gives it: the highest known
+  /// uplink on its way, with the bandwidth of the narrowest.
+  Tier across(Level level) const;
+  /// Without the levels within a host for which this model has no figures. Algorithms are chosen and run on this.
+  Topology tiers_of(Topology topology) const;
 
   Tiling tiling(int ranks_per_host = 1) const;
 

@@ -16,13 +16,21 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;  // 1 has only ranks and hosts
 constexpr int kDeepestNesting = 8;
 constexpr int kMostKeysAndObjects = 200;  // a profile has about twenty
 
-constexpr auto kKeys = std::to_array<std::string_view>(
-    {"version", "hosts", "ranks_per_host", "ranks_per_cpu", "within_host", "between_hosts", "multicast", "congestion",
-     "burst", "cache", "memory_slowdown", "reduction_bandwidth", "per_message"});
+constexpr auto kKeys = std::to_array<std::string_view>({"version",         "hosts",           "ranks_per_host",
+                                                        "ranks_per_cpu",   "within_host",     "between_hosts",
+                                                        "multicast",       "congestion",      "burst",
+                                                        "cache",           "memory_slowdown", "reduction_bandwidth",
+                                                        "per_message",     "caches",          "numa_nodes",
+                                                        "sockets",         "racks",           "zones",
+                                                        "sites",           "between_caches",  "between_numa_nodes",
+                                                        "between_sockets", "between_racks",   "between_zones",
+                                                        "between_sites"});
+constexpr std::array kOtherLevels = {Level::cache, Level::numa_node, Level::socket,
+                                     Level::rack,  Level::zone,      Level::site};
 constexpr auto kTierKeys = std::to_array<std::string_view>({"latency", "bandwidth", "overhead"});
 
 /// Where the comment that starts at `at` ends: at once, if none does.
@@ -198,18 +206,77 @@ void read_tier(const Section& file, std::string_view key, Tier& tier) {
   section.read("overhead", tier.overhead, time_of);
 }
 
-std::optional<Topology> read_hosts(const Section& file) {
-  if (file.has("ranks_per_host") && (!file.has("hosts") || file.at("hosts").is_array()))
+HostLabel label_of(const Json& host) {
+  if (!host.is_string()) return std::to_string(whole_number(host));
+  HostLabel label = keyword(host.get<std::string>());
+  if (label.empty() || label.find_first_of(", \t[*") != HostLabel::npos)
+    refuse(R"({} is not one host. List each by itself, as in ["node1", "node2"].)", host.dump());
+  return label;
+}
+
+/// A number of domains; or above the host a list of their lists of hosts, or an object that names each list.
+StatedDomains domains_of(Level level, const Json& domains) {
+  if (!domains.is_structured() || level < Level::host) return {positive_number(domains)};
+  if (domains.empty()) refuse("it lists no {}.", name(level));
+  StatedDomains stated{static_cast<int>(domains.size())};
+  for (const Json& hosts : domains) {
+    if (!hosts.is_array() || hosts.empty())
+      refuse(R"(each {} must be a list of its hosts, as in [["node1", "node2"], ["node3"]].)", name(level));
+    std::ranges::transform(hosts, std::back_inserter(stated.hosts.emplace_back()), label_of);
+  }
+  return stated;
+}
+
+StatedTree read_tree(const Section& file, int version, const Model& defaults, Model& model) {
+  StatedTree tree;
+  for (const Level level : kOtherLevels) {
+    const std::string domains = plural_key(level), uplink = "between_" + domains;
+    for (const std::string& key : {domains, uplink})
+      if (file.has(key) && version < 2) file.refuse_at(key, "it needs \"version\": 2.");
+    read_tier(file, uplink, model.uplink(level));
+    file.read(domains, tree.levels[level], [&](const Json& value) {
+      tree.levels[level] = domains_of(level, value);
+      tree.check();
+      return tree.levels[level];
+    });
+    if (file.has(domains) && !model.uplink(level).is_known())
+      file.refuse_at(domains, fmt::format(R"(say what joins them, as in "{}": "1ms, 10Gb/s".)", uplink));
+    if (level > Level::host && file.has(uplink) && !file.has(domains) && !defaults.uplink(level).is_known())
+      file.refuse_at(uplink, fmt::format(R"(say in "{}" which hosts each {} holds.)", domains, name(level)));
+  }
+  return tree;
+}
+
+/// Refuses a tree that does not go with the file's own hosts.
+void check_fit(const Section& file, const StatedTree& tree, const std::optional<Topology>& topology) {
+  const auto listed = static_cast<int>(tree.listed_hosts().size());
+  if (topology && listed > 0 && listed != topology->hosts())
+    file.refuse_at("hosts", fmt::format("that is {} hosts, but the file lists {}.", topology->hosts(), listed));
+  const auto lowest = std::ranges::find_if(kAboveHost, [&](Level level) { return file.has(plural_key(level)); });
+  if (lowest == kAboveHost.end() || (!topology && listed == 0)) return;
+  try {
+    tree.laid_over(Topology::uniform(topology ? topology->hosts() : listed, 1));
+  } catch (const InvalidArgument& fault) {
+    file.refuse_at(plural_key(*lowest), fault.what());
+  }
+}
+
+std::optional<Topology> read_hosts(const Section& file, int listed) {
+  if (file.has("ranks_per_host") && (file.has("hosts") ? file.at("hosts").is_array() : listed == 0))
     file.refuse_at("ranks_per_host", "it goes with a number of \"hosts\".");
   int ranks_per_host = 1;
   file.read("ranks_per_host", ranks_per_host, positive_number);
+  const auto full_hosts = [&](int hosts) {
+    if (hosts > kMostPlacedRanks / ranks_per_host) refuse("that is over {} ranks.", kMostPlacedRanks);
+    return Topology::uniform(hosts * ranks_per_host, ranks_per_host);
+  };
   std::optional<Topology> topology;
   file.read("hosts", topology, [&](const Json& hosts) {
     if (hosts.is_array()) return listed_hosts(hosts);
     if (hosts.is_object()) refuse("hosts have no names. List how many ranks each holds, as in [8, 8, 4].");
-    if (positive_number(hosts) > kMostPlacedRanks / ranks_per_host) refuse("that is over {} ranks.", kMostPlacedRanks);
-    return Topology::uniform(positive_number(hosts) * ranks_per_host, ranks_per_host);
+    return full_hosts(positive_number(hosts));
   });
+  if (!topology) file.read("ranks_per_host", topology, [&](const Json&) { return full_hosts(listed); });
   return topology;
 }
 
@@ -219,7 +286,19 @@ Json to_json(const Tier& tier) {
           {"overhead", format_time(tier.overhead)}};
 }
 
+Json domains_to_json(Level level, const Topology& topology, std::span<const HostLabel> hosts) {
+  if (level < Level::host) return (topology.domains(level) + topology.hosts() - 1) / topology.hosts();
+  std::vector<std::vector<HostLabel>> domains(topology.domains(level));
+  for (int host = 0; host < topology.hosts(); ++host)
+    domains[topology.domain_of(level, topology.ranks_on(host).front())].push_back(hosts[host]);
+  return domains;
+}
+
 }  // namespace
+
+std::string plural_key(Level level) {
+  return level == Level::numa_node ? "numa_nodes" : fmt::format("{}s", name(level));
+}
 
 Profile read_profile(std::string_view text, std::string_view origin, const Model& defaults) {
   const std::string plain = plain_json(text, origin);
@@ -229,7 +308,7 @@ Profile read_profile(std::string_view text, std::string_view origin, const Model
   file.read("version", version, positive_number);
   if (version == 0) file.refuse_at("version", fmt::format("it is missing. Add \"version\": {}.", kVersion));
   if (version > kVersion)
-    file.refuse_at("version", fmt::format("this Tutti reads version {}, not {}. Upgrade it.", kVersion, version));
+    file.refuse_at("version", fmt::format("this Tutti reads up to version {}, not {}. Upgrade it.", kVersion, version));
   file.allow_only(kKeys);
 
   Model model = defaults;
@@ -243,15 +322,18 @@ Profile read_profile(std::string_view text, std::string_view origin, const Model
   file.read("reduction_bandwidth", model.reduction_bandwidth, bandwidth_of);
   file.read("per_message", model.per_message, time_of);
   file.read("ranks_per_cpu", model.ranks_per_cpu, positive_number);
-  return {model, read_hosts(file)};
+  StatedTree tree = read_tree(file, version, defaults, model);
+  std::optional<Topology> topology = read_hosts(file, static_cast<int>(tree.listed_hosts().size()));
+  check_fit(file, tree, topology);
+  return {model, std::move(topology), std::move(tree)};
 }
 
 Model parse_profile(std::string_view text, std::string_view origin) {
   return read_profile(text, origin, default_model(true)).model;
 }
 
-std::string format_profile(const Model& model, const Topology& measured_on) {
-  Json file = {{"version", kVersion},
+std::string format_profile(const Model& model, const Topology& measured_on, std::span<const HostLabel> hosts) {
+  Json file = {{"version", 1},
                {"hosts", measured_on.hosts()},
                {"ranks_per_host", measured_on.most_ranks_on_a_host()},
                {"ranks_per_cpu", model.ranks_per_cpu},
@@ -265,7 +347,13 @@ std::string format_profile(const Model& model, const Topology& measured_on) {
                {"per_message", format_time(model.per_message)}};
   if (std::isfinite(model.reduction_bandwidth))
     file["reduction_bandwidth"] = format_bandwidth(model.reduction_bandwidth);
-  return file.dump(2) + "\n";
+  for (const Level level : kOtherLevels) {
+    if (!measured_on.has(level)) continue;
+    file["version"] = kVersion;
+    file[plural_key(level)] = domains_to_json(level, measured_on, hosts);
+    file["between_" + plural_key(level)] = to_json(model.uplink(level));
+  }
+  return file.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 }  // namespace tutti

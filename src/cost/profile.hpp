@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "cost/model.hpp"
+#include "topology/stated_tree.hpp"
 #include "topology/topology.hpp"
 
 namespace tutti {
@@ -16,14 +17,20 @@ inline constexpr int kMostPlacedRanks = 1 << 22;
 
 struct Profile {
   Model model;
-  /// The ranks that it was measured on, or that it describes.
+  /// The ranks and hosts that it was measured on, or that it describes.
   std::optional<Topology> topology{};
+  /// The other levels.
+  StatedTree tree{};
 };
 
 /// What the text leaves out stays as in `defaults`. A fault is refused with `origin`, the file's name, and its line.
 Profile read_profile(std::string_view text, std::string_view origin, const Model& defaults);
 
-std::string format_profile(const Model& model, const Topology& measured_on);
+/// `hosts` has a label for each host, if there are levels above them. The version is the lowest that holds it all.
+std::string format_profile(const Model& model, const Topology& measured_on, std::span<const HostLabel> hosts = {});
+
+/// As in "racks", which is the key for a level's domains; "between_racks" is that for their uplinks.
+std::string plural_key(Level level);
 
 /// A tier of which only latency and bandwidth are known.
 Tier plain_tier(Seconds latency, double bandwidth);

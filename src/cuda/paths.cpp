@@ -119,7 +119,9 @@ class Negotiation {
     model.multicast = false;
     model.reduction_bandwidth = Model().reduction_bandwidth;
     model.within_host.latency += kRelayLatency;
-    model.between_hosts.latency += kRelayLatency;
+    for (const Level level : {Level::host, Level::rack, Level::zone, Level::site})
+      model.uplink(level).latency += kRelayLatency;
+    model.between_caches = model.between_numa_nodes = model.between_sockets = {};  // of CPUs
     return {.tiling = {{channels(kMostRelayedChannels), slot}, slot / 2}, .model = model};
   }
 

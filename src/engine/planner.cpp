@@ -46,7 +46,7 @@ Model model_of(const Group& group) {
 Planner::Planner(const Group& group, Stats& stats, const Model& model, PlanContext context)
     : group_(group),
       stats_(stats),
-      topology_(group.topology()),
+      topology_(model.tiers_of(group.topology())),
       model_(model),
       context_(std::move(context)),
       by_call_(kMostPlans),
@@ -69,7 +69,7 @@ void Planner::look_up(const CheckedCall& checked) {
 
 const Algorithm* Planner::choose_for(const CheckedCall& checked) {
   const Signature& signature = checked.signature;
-  const bool may_relay = model_.contention > 0 && is_exact(signature);
+  const bool may_relay = group_.settings.reorder || (model_.contention > 0 && is_exact(signature));
   const bool rank_order =
       group_.settings.reproducible || (topology_.hosts() == 1 && !may_relay) || outgrows_its_type(signature);
   const Choice choice = choose({.collective = signature.collective,

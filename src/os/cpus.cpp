@@ -1,12 +1,14 @@
 #include "os/cpus.hpp"
 
+#include <linux/mempolicy.h>
 #include <sched.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <climits>
 #include <fstream>
-#include <map>
 #include <memory>
 
 #include "os/cgroup.hpp"
@@ -35,6 +37,13 @@ CpuQuota quota_in(const std::string& folder) {
   return {quota / period, status.st_ino};
 }
 
+const std::map<int, CpuPlace>& known_places() {
+  static const std::map<int, CpuPlace> places = discover_places();
+  return places;
+}
+
+}  // namespace
+
 std::map<int, CpuPlace> discover_places() {
   std::map<int, CpuPlace> places;
 #ifdef TUTTI_HAVE_HWLOC
@@ -50,6 +59,8 @@ std::map<int, CpuPlace> discover_places() {
   for (hwloc_obj_t cpu = nullptr; (cpu = hwloc_get_next_obj_by_type(machine, HWLOC_OBJ_PU, cpu)) != nullptr;) {
     CpuPlace& place = places[static_cast<int>(cpu->os_index)];
     place.numa_node = hwloc_bitmap_first(cpu->nodeset);
+    if (const hwloc_obj* const socket = hwloc_get_ancestor_obj_by_type(machine, HWLOC_OBJ_PACKAGE, cpu))
+      place.socket = static_cast<int>(socket->logical_index);
     for (hwloc_obj_t above = cpu; above != nullptr; above = above->parent)
       if (hwloc_obj_type_is_dcache(above->type) != 0) {
         place.cache = static_cast<int>(above->logical_index);
@@ -59,8 +70,6 @@ std::map<int, CpuPlace> discover_places() {
 #endif
   return places;
 }
-
-}  // namespace
 
 std::vector<int> allowed_cpus() {
   std::vector<cpu_set_t> mask(kMostCpus / CPU_SETSIZE);
@@ -83,7 +92,7 @@ CpuQuota cpu_quota(const std::string& root) {
 }
 
 CpuPlace place_of(int cpu) {
-  static const std::map<int, CpuPlace> places = discover_places();
+  const std::map<int, CpuPlace>& places = known_places();
   const auto found = places.find(cpu);
   CpuPlace place = found != places.end() ? found->second : CpuPlace{};
   if (place.cache_bytes == 0) {
@@ -91,6 +100,24 @@ CpuPlace place_of(int cpu) {
     place.cache_bytes = reported > 0 ? reported : kUsualCache;
   }
   return place;
+}
+
+std::optional<int> own_numa_node() {
+  const std::vector<int> cpus = allowed_cpus();
+  const int node = place_of(cpus.front()).numa_node;
+  const auto is_elsewhere = [&](int cpu) { return place_of(cpu).numa_node != node; };
+  const bool has_others = std::ranges::any_of(known_places(), [&](const auto& cpu) { return is_elsewhere(cpu.first); });
+  return has_others && node >= 0 && std::ranges::none_of(cpus, is_elsewhere) ? std::optional(node) : std::nullopt;
+}
+
+bool prefer_numa_node(std::span<std::byte> pages, int node) {
+  constexpr std::size_t kBits = CHAR_BIT * sizeof(unsigned long);
+  int policy = MPOL_DEFAULT;
+  if (syscall(SYS_get_mempolicy, &policy, nullptr, 0UL, nullptr, 0UL) != 0 || policy != MPOL_DEFAULT) return false;
+  std::vector<unsigned long> mask(node / kBits + 1);
+  mask.back() = 1UL << node % kBits;
+  const std::size_t bits = mask.size() * kBits + 1;  // the kernel reads one fewer
+  return syscall(SYS_mbind, pages.data(), pages.size(), long{MPOL_PREFERRED}, mask.data(), bits, 0UL) == 0;
 }
 
 std::size_t core_cache_bytes() {

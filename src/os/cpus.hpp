@@ -3,6 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -24,9 +27,19 @@ struct CpuPlace {
   int numa_node = 0;
   int cache = 0;  // the last-level one
   std::size_t cache_bytes = 0;
+  int socket = 0;
 };
 
+/// Asks hwloc about every CPU, by number. place_of() does so once.
+std::map<int, CpuPlace> discover_places();
 CpuPlace place_of(int cpu);
+
+/// The NUMA node of this thread, if the machine has several and the thread is bound within one.
+std::optional<int> own_numa_node();
+
+/// Asks that these pages lie on a node while it has room, whichever process touches them first. Returns false if the
+/// kernel refuses, or if the user has set a policy, as with numactl.
+bool prefer_numa_node(std::span<std::byte> pages, int node);
 
 /// The size of a core's second-level cache, or 0 if the system does not say.
 std::size_t core_cache_bytes();

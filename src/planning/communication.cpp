@@ -144,22 +144,25 @@ class Calls {
   std::vector<Transfer> calls_;
 };
 
-/// Of the groups of `size` ranks that lie `stride` apart, one that spans the most hosts: the others wait for it.
+/// Of the groups of `size` ranks that lie `stride` apart, one that crosses the most uplinks: the others wait for it.
 Topology widest_group(int size, int stride, const Topology& everyone) {
+  const auto is_far = [](Level level) { return level >= Level::host; };
+  const auto far_levels = static_cast<int>(std::ranges::count_if(everyone.levels(), is_far));
   const auto crossings = [&](int first) {
     int count = 0;
-    for (int rank = first + stride; rank < first + size * stride; rank += stride)
-      if (everyone.host_of(rank) != everyone.host_of(rank - stride)) ++count;
+    for (const Level level : everyone.levels().last(far_levels))
+      for (int rank = first + stride; rank < first + size * stride; rank += stride)
+        if (everyone.domain_of(level, rank) != everyone.domain_of(level, rank - stride)) ++count;
     return count;
   };
   std::pair widest{0, 0};  // its crossings and its first rank
   for (int block = 0; block + size * stride <= everyone.size(); block += size * stride)
-    for (int first = block; first < block + stride && widest.first < size - 1; ++first)
+    for (int first = block; first < block + stride && widest.first < far_levels * (size - 1); ++first)
       if (const int count = crossings(first); count > widest.first) widest = {count, first};
 
-  std::vector<Location> locations(size);
-  for (int index = 0; index < size; ++index) locations[index].host = everyone.host_of(widest.second + index * stride);
-  return Topology(std::move(locations));
+  std::vector<int> ranks(size);
+  for (int index = 0; index < size; ++index) ranks[index] = widest.second + index * stride;
+  return everyone.among(ranks);
 }
 
 /// Gives each transfer what is left of the pass that covers it. Its first or last call has nothing to run behind.
@@ -212,12 +215,15 @@ Network::Group& Network::group_of(int size, int stride) {
 }
 
 Network::Price Network::price_of_one_call(const Transfer& transfer, const Topology& group) const {
-  // All groups of an axis run at once, so this one gets only its ranks' part of a host's link.
+  // All groups of an axis run at once, so this one gets only its ranks' part of an uplink.
   Model model = job_.hardware.cluster.model;
-  model.between_hosts.bandwidth *= 1.0 * group.most_ranks_on_a_host() / everyone_.most_ranks_on_a_host();
+  const Shape shape = shape_of(group), &whole = job_.hardware.cluster.shape;
+  for (const Level level : group.levels())
+    model.uplink(level).bandwidth *=
+        static_cast<double>(shape.ranks_in(level)) / static_cast<double>(whole.ranks_in(level));
 
   if (transfer.collective == Collective::send) {
-    const Tier& tier = group.hosts() > 1 ? model.between_hosts : model.within_host;
+    const Tier tier = model.across(group.level_between(group.order().front(), group.order().back()));
     return {"direct", transfer.bytes, tier.latency + Seconds(transfer.bytes / tier.bandwidth)};
   }
   const Question question{.collective = transfer.collective,
@@ -225,7 +231,7 @@ Network::Price Network::price_of_one_call(const Transfer& transfer, const Topolo
                           .rank_order = group.hosts() == 1,
                           .forced = job_.algorithm};
   const Algorithm& algorithm = *choose(question, group, model).best.algorithm;
-  const Prediction prediction = predict(algorithm, transfer.bytes, shape_of(group), model);
+  const Prediction prediction = predict(algorithm, transfer.bytes, shape, model);
   return {algorithm.name, prediction.bytes_sent, prediction.time()};
 }
 

@@ -20,7 +20,9 @@ struct PeerAddress {
   std::string host_name;
   int pid = 0;
   int job_rank = -1;  // the number that the user knows it by
-  Location location;  // ranks are on one host if they reach each other's Unix sockets
+  /// Ranks are on one host if they reach each other's Unix sockets. Rack, zone and site are not sent: the profile has
+  /// them.
+  Location location;
   bool shares_memory = false;
   std::string local_socket;
   std::vector<std::string> addresses;
@@ -30,7 +32,7 @@ struct PeerAddress {
 
 auto fields(Like<PeerAddress> auto& it) {
   return std::tie(it.host_name, it.pid, it.job_rank, it.location.host, it.location.numa_node, it.location.cache,
-                  it.shares_memory, it.local_socket, it.addresses, it.port);
+                  it.location.socket, it.shares_memory, it.local_socket, it.addresses, it.port);
 }
 
 /// One rank's view of a group. Plain data: making a subgroup needs no communication.

@@ -26,12 +26,13 @@ constexpr std::array kOptions = {
     Option{"topology", "A file that gives hosts and tiers"},
 };
 
-/// Changes `model` as the file says, and returns the file's ranks.
-std::optional<Topology> apply_file(const TextOptions& options, std::string_view name, Model& model) {
+/// Changes `model` and `tree` as the file says, and returns the file's ranks.
+std::optional<Topology> apply_file(const TextOptions& options, std::string_view name, Model& model, StatedTree& tree) {
   std::optional<Profile> profile = parse_option(
       options, name, [&](std::string_view path) { return read_profile(read_file(std::string(path)), path, model); });
   if (!profile) return std::nullopt;
   model = profile->model;
+  if (!profile->tree.empty()) tree = std::move(profile->tree);
   return std::move(profile->topology);
 }
 
@@ -82,7 +83,7 @@ void apply_tier_flags(const TextOptions& options, Cluster& cluster) {
 }
 
 std::string describe_tier(std::string_view title, const Tier& tier, std::string_view owner) {
-  return fmt::format("  {:<15}alpha {}, {} per {}, {} for each further peer in a round\n", title,
+  return fmt::format("  {:<14} alpha {}, {} per {}, {} for each further peer in a round\n", title,
                      format_time(tier.latency), format_bandwidth(tier.bandwidth), owner, format_time(tier.overhead));
 }
 
@@ -98,8 +99,11 @@ std::span<const Option> cluster_options() { return kOptions; }
 
 Cluster describe_cluster(const TextOptions& options, std::optional<std::int64_t> default_ranks) {
   Cluster cluster{.shape = {}, .model = starting_model(options)};
-  const std::optional<Topology> measured = apply_file(options, "profile", cluster.model);
-  cluster.placement = apply_file(options, "topology", cluster.model);
+  StatedTree tree;
+  const std::optional<Topology> measured = apply_file(options, "profile", cluster.model, tree);
+  cluster.placement = apply_file(options, "topology", cluster.model, tree);
+  if (const std::int64_t listed = std::ssize(tree.listed_hosts()); listed > 0 && !measured && !default_ranks)
+    default_ranks = listed * parse_option(options, "ranks-per-host", parse_ranks).value_or(1);
 
   const std::optional<std::int64_t> ranks = parse_option(options, "ranks", parse_ranks);
   if (cluster.placement) {
@@ -111,6 +115,11 @@ Cluster describe_cluster(const TextOptions& options, std::optional<std::int64_t>
     cluster.shape = shape_from(options, ranks ? ranks : default_ranks, measured);
   }
   apply_tier_flags(options, cluster);
+  if (!tree.empty()) {
+    if (cluster.shape.ranks > kMostPlacedRanks) refuse("a file's tiers hold up to {} ranks.", kMostPlacedRanks);
+    cluster.placement = cluster.model.tiers_of(tree.laid_over(cluster.topology()));
+    cluster.shape = shape_of(*cluster.placement);
+  }
   return cluster;
 }
 
@@ -121,7 +130,9 @@ std::string count_of(std::int64_t count, std::string_view noun) {
 std::string describe(const Cluster& cluster) {
   const Model& model = cluster.model;
   std::string text;
-  if (cluster.shape.hosts > 1) text += describe_tier("between hosts", model.between_hosts, "host");
+  for (auto level = kAllLevels.rbegin(); *level != Level::rank; ++level)
+    if (cluster.shape.has(*level) && cluster.shape.domains(*level) > 1)
+      text += describe_tier(fmt::format("between {}s", name(*level)), model.uplink(*level), name(*level));
   if (cluster.shape.hosts == 1 || cluster.shape.ranks_per_host > 1)
     text += describe_tier("within a host", model.within_host, "rank");
   const bool is_free = std::isinf(model.reduction_bandwidth);

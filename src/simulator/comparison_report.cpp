@@ -6,6 +6,7 @@
 
 #include "base/names.hpp"
 #include "base/units.hpp"
+#include "cost/profile.hpp"
 #include "simulator/comparison.hpp"
 
 namespace tutti {
@@ -18,8 +19,10 @@ constexpr int kJsonVersion = 1;
 std::string heading_of(const Comparison& comparison) {
   const Shape& shape = comparison.cluster.shape;
   const std::string size = comparison.bytes > 0 ? " of " + format_bytes(comparison.bytes) : "";
-  const std::string places = shape.hosts == shape.ranks && shape.hosts > 1 ? "each on a host of its own"
-                                                                           : "on " + count_of(shape.hosts, "host");
+  std::string places = shape.hosts == shape.ranks && shape.hosts > 1 ? "each on a host of its own"
+                                                                     : "on " + count_of(shape.hosts, "host");
+  for (const Level level : kAboveHost)
+    if (shape.has(level)) places += ", in " + count_of(comparison.cluster.placement->domains(level), name(level));
   return fmt::format("{}{} over {}, {}\n{}\n", name(comparison.collective), size, count_of(shape.ranks, "rank"), places,
                      describe(comparison.cluster));
 }
@@ -47,8 +50,10 @@ std::string notes_on_simulation(const Comparison& comparison) {
   std::string text;
   for (const Entry& entry : comparison.entries) {
     if (!entry.simulation) continue;
-    if (comparison.is_single && comparison.cluster.shape.hosts > 1)
-      text += fmt::format("The busiest host sends {} to others.\n", format_bytes(entry.simulation->bytes_on_link));
+    for (const Level level : kAllLevels)
+      if (const double bytes = entry.simulation->bytes_leaving[level];
+          comparison.is_single && level != Level::rank && bytes > 0)
+        text += fmt::format("The busiest {} sends {} to others.\n", name(level), format_bytes(bytes));
     if (entry.simulation->tile_bytes > comparison.cluster.model.tiling().largest)
       text += fmt::format("To finish in time, {} was simulated in larger tiles, of {}.\n", entry.algorithm->name,
                           format_bytes(entry.simulation->tile_bytes));
@@ -98,7 +103,10 @@ Json json_of(const Entry& entry) {
   json["bytes_sent_per_rank"] = number(entry.simulation->bytes_sent);
   json["seconds"] = entry.simulation->time.count();
   json["closed_form_seconds"] = terms.time().count();
-  json["bytes_sent_per_host"] = number(entry.simulation->bytes_on_link);
+  json["bytes_sent_per_host"] = number(entry.simulation->bytes_leaving[Level::host]);
+  for (const Level level : kAllLevels)
+    if (level != Level::rank && level != Level::host && entry.simulation->bytes_leaving[level] > 0)
+      json["bytes_sent_between_" + plural_key(level)] = number(entry.simulation->bytes_leaving[level]);
   json["tile_bytes"] = number(entry.simulation->tile_bytes);
   return json;
 }

@@ -16,7 +16,7 @@ std::vector<std::pair<std::uint32_t, std::uint32_t>> local_readers(const Schedul
   std::vector<std::pair<std::uint32_t, std::uint32_t>> pairs;
   const auto slot = [](Place place) { return 2 * place.index + (place.kind == Kind::scratch ? 1 : 0); };
   const auto is_written = [](Place place) { return place.kind == Kind::output || place.kind == Kind::scratch; };
-  std::vector<std::uint32_t> writers(2 * static_cast<std::size_t>(schedule.chunks));
+  std::vector<std::uint32_t> writers(2 * std::max<std::size_t>(schedule.chunks, schedule.steps.size()));
   for (std::uint32_t number = 0; number < schedule.steps.size(); ++number) {
     for (const Place source : schedule.steps[number].sources)
       if (is_written(source)) pairs.emplace_back(writers.at(slot(source)), number);
@@ -31,7 +31,7 @@ std::vector<std::pair<std::uint32_t, std::uint32_t>> local_readers(const Schedul
 Program program_of(const Schedule& schedule, int rank, const Topology& topology, std::vector<bool>& busy_rounds) {
   const auto readers = local_readers(schedule);
   auto reader = readers.begin();
-  std::vector<bool> opened(2 * static_cast<std::size_t>(schedule.rounds));  // by round and tier
+  std::vector<bool> opened(2 * static_cast<std::size_t>(schedule.rounds));  // by round and port
   std::unordered_map<int, int> latest_round;                                // by peer
   busy_rounds.resize(std::max<std::size_t>(busy_rounds.size(), schedule.rounds));
 

@@ -28,7 +28,7 @@ class Port {
 };
 
 struct Event {
-  enum class Kind : std::uint8_t { run_step, leave_host, arrive };
+  enum class Kind : std::uint8_t { run_step, cross, arrive };
 
   Seconds time;
   std::uint32_t order;  // of events at one time
@@ -37,6 +37,8 @@ struct Event {
   std::uint32_t edge;
   std::uint32_t tile;
   Kind kind;
+  std::uint8_t crossed = 0;  // uplinks, on its way so far
+  Seconds tail{};            // when its last byte is through all of them
 
   bool operator>(const Event& other) const { return time != other.time ? time > other.time : order > other.order; }
 };
@@ -49,8 +51,14 @@ class Replay {
         model_(model),
         tile_bytes_(tile_bytes),
         tiles_(tiles),
-        ranks_(topology.size()),
-        hosts_(topology.hosts()) {}
+        ranks_(topology.size()) {
+    for (const Level level : topology.levels())
+      if (level != Level::rank && model.uplink(level).is_known()) uplinks_[level].resize(topology.domains(level));
+    for (const Level level : kAllLevels) {
+      tiers_[level] = model.across(level);
+      routes_[level] = route_across(level);
+    }
+  }
 
   Seconds run(const std::vector<Straggler>& stragglers) {
     for (const Straggler& straggler : stragglers) {
@@ -76,9 +84,24 @@ class Replay {
     std::vector<std::uint32_t> waiting;
     std::vector<Seconds> ready;
   };
-  struct Host {
+  struct Uplink {
     Port out, in;
   };
+  struct Hop {
+    Level level;
+    bool out;
+  };
+
+  /// Up the tree and down again, all but the way into the receiver's host, which arrive() takes.
+  std::vector<Hop> route_across(Level highest) const {
+    std::vector<Hop> route;
+    for (const Level level : kAllLevels) {
+      if (uplinks_[level].empty() || level > highest || (level < Level::host && highest >= Level::host)) continue;
+      const auto turn = std::ranges::find(route, false, &Hop::out);
+      level == Level::host ? route.insert(turn, {level, true}) : route.insert(turn, {{level, true}, {level, false}});
+    }
+    return route;
+  }
 
   /// A tile waits for its sources, and for the step's previous tile to get to all its destinations.
   void make_the_call(int rank) {
@@ -108,7 +131,7 @@ class Replay {
   void handle(const Event& event) {
     switch (event.kind) {
       case Event::Kind::run_step: return run_step(event);
-      case Event::Kind::leave_host: return leave_host(event);
+      case Event::Kind::cross: return cross(event);
       case Event::Kind::arrive: return arrive(event);
     }
   }
@@ -139,19 +162,32 @@ class Replay {
       const Seconds pause = state.slowdown * (opens ? tier_of(event).latency : overhead_of(event));
       if (!far && written) {
         state.near_out.reserve(folded, pause);
-        go_on(event, Event::Kind::arrive, *written += pause);
+        pass_on(event, *written += pause);
         continue;
       }
       Port& out = far ? state.far_out : state.near_out;
       const Seconds leaves = out.reserve(folded, pause + state.slowdown * moving(event)) + pause;
       if (!far && model_.multicast) written = leaves;
-      go_on(event, far && shares_link(event.rank) ? Event::Kind::leave_host : Event::Kind::arrive, leaves);
+      event.crossed = far && !shares_link(event.rank) ? 1 : 0;  // a lone rank's port is its host's link
+      pass_on(event, leaves);
+      event.crossed = 0;
     }
     satisfy(event.rank, event.step, event.tile + 1, folded);
   }
 
-  void leave_host(const Event& event) {
-    go_on(event, Event::Kind::arrive, hosts_[topology_.host_of(event.rank)].out.reserve(now_, moving(event)));
+  void pass_on(const Event& event, Seconds time) {
+    const bool is_through = event.crossed == routes_[level_of(event)].size();
+    go_on(event, is_through ? Event::Kind::arrive : Event::Kind::cross, time);
+  }
+
+  /// The front of a tile goes on as soon as the uplink takes it.
+  void cross(Event event) {
+    const Hop hop = routes_[level_of(event)][event.crossed++];
+    Uplink& uplink = uplinks_[hop.level][topology_.domain_of(hop.level, hop.out ? event.rank : edge_of(event).rank)];
+    const Seconds duration = moving(event, hop.level);
+    const Seconds start = (hop.out ? uplink.out : uplink.in).reserve(now_, duration);
+    event.tail = std::max(event.tail, start + duration);
+    pass_on(event, start);
   }
 
   /// The front of a tile reaches the receiver, whose overhead began along with the sender's.
@@ -160,9 +196,9 @@ class Replay {
     Rank& state = ranks_[receiver];
     const Seconds overhead = std::min(overhead_of(event), tier_of(event).latency);
     const Seconds taken = state.in.reserve(now_ - overhead, overhead) + overhead;
-    Port& in = is_far(event) ? hosts_[topology_.host_of(receiver)].in : state.in;
+    Port& in = is_far(event) ? uplinks_[Level::host][topology_.host_of(receiver)].in : state.in;
     const double slowdown = std::max(state.slowdown, ranks_[event.rank].slowdown);
-    deliver(event, in.reserve(taken, moving(event)) + slowdown * moving(event));
+    deliver(event, std::max(event.tail, in.reserve(taken, moving(event)) + slowdown * moving(event)));
   }
 
   void deliver(const Event& event, Seconds time) {
@@ -175,8 +211,13 @@ class Replay {
     return topology_.host_of(event.rank) != topology_.host_of(edge_of(event).rank);
   }
   bool shares_link(int rank) const { return topology_.ranks_on(topology_.host_of(rank)).size() > 1; }
-  const Tier& tier_of(const Event& event) const { return is_far(event) ? model_.between_hosts : model_.within_host; }
-  Seconds moving(const Event& event) const { return Seconds(tile_bytes_ / tier_of(event).bandwidth); }
+  Level level_of(const Event& event) const { return topology_.level_between(event.rank, edge_of(event).rank); }
+  const Tier& tier_of(const Event& event) const { return tiers_[level_of(event)]; }
+  Seconds moving(const Event& event, Level level) const {
+    return Seconds(tile_bytes_ * tier_of(event).wire_share / model_.uplink(level).bandwidth);
+  }
+  /// Through the port of a rank, or the link of a host.
+  Seconds moving(const Event& event) const { return moving(event, is_far(event) ? Level::host : Level::rank); }
   /// That of later tiles is part of the bandwidth.
   Seconds overhead_of(const Event& event) const {
     if (event.tile > 0) return {};
@@ -189,24 +230,29 @@ class Replay {
   double tile_bytes_;
   std::uint32_t tiles_;
   std::vector<Rank> ranks_;
-  std::vector<Host> hosts_;
+  PerLevel<std::vector<Uplink>> uplinks_;  // by domain
+  PerLevel<Tier> tiers_;                   // this and the next by the highest level that a message crosses
+  PerLevel<std::vector<Hop>> routes_;
   std::priority_queue<Event, std::vector<Event>, std::greater<>> events_;
   std::uint32_t order_ = 0;
   Seconds now_{};
   Seconds end_{};
 };
 
-void count_bytes(const Graph& graph, const Topology& topology, double chunk_bytes, Simulation& result) {
-  std::vector<double> leaving(topology.hosts());
-  for (int rank = 0; rank < topology.size(); ++rank) {
-    double messages = 0;
-    for (const Edge edge : graph.programs[rank].edges) {
-      if (edge.start != Start::local) ++messages;
-      if (topology.host_of(edge.rank) != topology.host_of(rank)) ++leaving[topology.host_of(rank)];
-    }
-    result.bytes_sent = std::max(result.bytes_sent, messages * chunk_bytes);
+void count_bytes(const Graph& graph, const Topology& topology, const Model& model, double chunk_bytes,
+                 Simulation& result) {
+  PerLevel<double> shares{};
+  for (const Level level : kAllLevels) shares[level] = model.across(level).wire_share;
+  for (const Level level : topology.levels()) {
+    std::vector<double> leaving(topology.domains(level));
+    for (int rank = 0; rank < topology.size(); ++rank)
+      for (const Edge edge : graph.programs[rank].edges)
+        if (const Level highest = topology.level_between(rank, edge.rank);
+            edge.start != Start::local && highest >= level)
+          leaving[topology.domain_of(level, rank)] += shares[highest];
+    result.bytes_leaving[level] = std::ranges::max(leaving) * chunk_bytes;
   }
-  result.bytes_on_link = std::ranges::max(leaving) * chunk_bytes;
+  result.bytes_sent = result.bytes_leaving[Level::rank];
 }
 
 }  // namespace
@@ -221,7 +267,7 @@ std::optional<Simulation> simulate(const Algorithm& algorithm, const Topology& t
   const auto tile = static_cast<double>(model.tiling(topology.most_ranks_on_a_host()).tile_for(chunk_bytes));
   const double tiles = std::max(1.0, std::min(std::ceil(chunk_bytes / tile), static_cast<double>(affordable)));
   Simulation result{.steps = graph->rounds, .tile_bytes = chunk_bytes / tiles};
-  count_bytes(*graph, topology, chunk_bytes, result);
+  count_bytes(*graph, topology, model, chunk_bytes, result);
   Replay replay(*graph, topology, model.for_buffer(scenario.bytes), result.tile_bytes,
                 static_cast<std::uint32_t>(tiles));
   result.time = replay.run(scenario.stragglers);

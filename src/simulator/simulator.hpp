@@ -1,8 +1,9 @@
 // Replays the real schedules, tile by tile, on a discrete-event model of ranks and links.
 //
-// A rank has one port out for each tier and one port in, which also folds. A host has one link out and one in, shared
-// by its ranks. Each serves one tile at a time, in order of arrival. As in the alpha-beta model, a rank's port out
-// stands still for one latency at the start of each round in which it sends. Every rank has a CPU of its own.
+// A rank has a port out to its own host, one to others, and one port in, which also folds. A host, and any other domain
+// for which the model has figures, has one uplink out and one in, shared by its ranks. Each serves one tile at a time,
+// in order of arrival. As in the alpha-beta model, a rank's port out stands still for one latency at the start of each
+// round in which it sends. Every rank has a CPU of its own.
 #pragma once
 
 #include <cstdint>
@@ -34,8 +35,8 @@ struct Scenario {
 struct Simulation {
   Seconds time{};  // until the last rank is done
   int steps = 0;
-  double bytes_sent = 0;     // by the rank that sends most
-  double bytes_on_link = 0;  // out of the host that sends most to others
+  double bytes_sent = 0;             // by the rank that sends most
+  PerLevel<double> bytes_leaving{};  // the domain that sends most to others
   double tile_bytes = 0;
 };
 

@@ -115,7 +115,8 @@ class Verifier {
         if (place->index < 0 || place->index >= size_ || place->index == rank)
           refuse("rank {} is not one of its peers", place->index);
         if (std::find(side.begin(), place, *place) != place) refuse("it names rank {} twice", place->index);
-      } else if (place->index < 0 || place->index >= chunks_ || (is_buffer(*place) && !has_place(claim_, rank, *place)))
+      } else if (place->index < 0 ||
+                 (is_buffer(*place) && (place->index >= chunks_ || !has_place(claim_, rank, *place))))
         refuse("its {} has no chunk {}", name_of_local(*place), place->index);
     }
   }

@@ -60,6 +60,8 @@ TEST_P(Proof, HoldsWhereNumaNodesInterleave) {
       15);
 }
 
+TEST_P(Proof, HoldsOnTreesOfAnyDepth) { prove(testing::random_tree, GetParam().name == "hierarchical" ? 60 : 20); }
+
 INSTANTIATE_TEST_SUITE_P(Every, Proof, ::testing::ValuesIn(algorithms().begin(), algorithms().end()),
                          [](const auto& test) {
                            return std::string(name(test.param.collective)) + "_" + std::string(test.param.name);

@@ -168,10 +168,11 @@ TEST(Bootstrap, CanBeInterrupted) {
 
 TEST(Bootstrap, AllRanksGetRankZerosProfile) {
   const std::string path = ::testing::TempDir() + "profile-" + std::to_string(getpid());
-  std::ofstream(path) << "measured";
+  const std::string text = R"({"version": 1})";
+  std::ofstream(path) << text;
   const auto store = std::make_shared<MemoryStore>();
   run_threads(2, [&](int rank) {
-    EXPECT_EQ(bootstrap(through(store, rank, 2, {{"PROFILE", rank == 0 ? path : "absent"}})).profile, "measured");
+    EXPECT_EQ(bootstrap(through(store, rank, 2, {{"PROFILE", rank == 0 ? path : "absent"}})).profile, text);
   });
   std::filesystem::remove(path);
   EXPECT_THAT(failures({through(store, 0, 1, {{"PROFILE", path}})}, ErrorKind::system, {}), Each(HasSubstr(path)));

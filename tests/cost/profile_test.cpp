@@ -75,7 +75,7 @@ TEST(Profile, NamesTheLineOfAFault) {
 TEST(Profile, RefusesWhatIsNoProfile) {
   EXPECT_THAT(fault_of(""), HasSubstr("lab.json:1"));
   EXPECT_THAT(fault_of("{}"), HasSubstr("\"version\": it is missing"));
-  EXPECT_THAT(fault_of(R"({"version": 2, "new": 1})"), HasSubstr("reads version 1, not 2"));
+  EXPECT_THAT(fault_of(R"({"version": 3, "new": 1})"), HasSubstr("reads up to version 2, not 3"));
   EXPECT_THAT(fault_of(std::string("\xFF\xFE{\0}\0", 6)), HasSubstr("UTF-8"));
   EXPECT_THAT(fault_of(std::string(100'000, '[')), HasSubstr("nests deeper"));
 }

@@ -145,7 +145,7 @@ TEST(Verifier, RejectsMalformedSteps) {
   EXPECT_THAT(fault_with([](Schedule& one) { one.steps[0].to(peer(0)); }), HasSubstr("names rank 0 twice"));
   EXPECT_THAT(fault_with([](Schedule& one) { one.steps[0].to(peer(1)); }), HasSubstr("not one of its peers"));
   EXPECT_THAT(fault_with([](Schedule& one) { one.steps[0].to(peer(2)); }), HasSubstr("never takes a message"));
-  EXPECT_THAT(fault_with([](Schedule& one) { one.steps[0].to(scratch(3)); }), HasSubstr("scratch has no chunk 3"));
+  EXPECT_THAT(fault_with([](Schedule& one) { one.steps[0].to(scratch(-1)); }), HasSubstr("scratch has no chunk -1"));
   EXPECT_THAT(fault_with([](Schedule& one) { one.steps[0].round = 1; }), HasSubstr("only rounds 0 to 0"));
   EXPECT_THAT(fault_with([](Schedule& one) { one.round().steps[0].round = 1; }), HasSubstr("sends in round 1"));
   EXPECT_THAT(fault_with([](Schedule& one) { one.chunks = 2; }), HasSubstr("into 2 chunks, not 3"));
