@@ -31,7 +31,7 @@ struct Tiling {
   /// The range of `largest`, whatever a cache claims.
   static constexpr double kFloor = 64 << 10;
   static constexpr double kCeiling = 256 << 10;
-  static constexpr double kSmallestOneWay = 4 << 10;
+  static constexpr double kSmallestOneWay = 16 << 10;
   /// For a call whose size not every rank knows.
   static constexpr double kUnknownChunk = std::numeric_limits<double>::infinity();
 
@@ -41,7 +41,9 @@ struct Tiling {
 
   /// For a message through shared memory. Only smaller tiles let its two copies overlap, as no other work fills the
   /// wait.
-  Tiling one_way() const { return {.smallest = std::min(smallest, kSmallestOneWay), .largest = largest}; }
+  Tiling one_way() const {
+    return {.smallest = std::min(smallest, kSmallestOneWay), .largest = largest, .per_chunk = 8};
+  }
   std::size_t tile_for(double chunk) const {
     return std::bit_ceil(static_cast<std::size_t>(std::min(largest, std::max(smallest, chunk / per_chunk))));
   }
