@@ -67,6 +67,15 @@ void Planner::look_up(const CheckedCall& checked) {
   last_ = by_call_.get(last_call_, by_shape).get();
 }
 
+Planner::Entry& Planner::plan_by(const Algorithm& algorithm, const CheckedCall& checked) {
+  Key any_count{checked.signature, checked.in_place, &algorithm};
+  any_count.signature.count = 0;
+  Entry& entry = *by_shape_.get(any_count, [&] { return make(checked, algorithm); });
+  bind(entry.plan, checked, context_);
+  entry.bound_count = checked.signature.count;
+  return entry;
+}
+
 const Algorithm* Planner::choose_for(const CheckedCall& checked) {
   const Signature& signature = checked.signature;
   const bool may_relay = group_.settings.reorder || (model_.contention > 0 && is_exact(signature));

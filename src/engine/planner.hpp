@@ -35,6 +35,12 @@ class Planner {
     }
     return *last_;
   }
+  /// The same with an algorithm that the ranks have agreed on. Nothing is compressed.
+  Entry& plan_by(const Algorithm& algorithm, const CheckedCall& checked);
+
+  const Topology& topology() const { return topology_; }
+  const Model& model() const { return model_; }
+  const PlanContext& context() const { return context_; }
 
  private:
   struct Key {
