@@ -28,7 +28,7 @@ class Backend final : public Group {
   /// As NCCL's does, it returns only when every rank's GPU has got this far.
   Result barrier(const c10d::BarrierOptions& options) override {
     connection()->streams()->synchronize(options.device);
-    return submit({OpType::BARRIER, "tutti:barrier"}, CallList(TensorCall()), options);
+    return make_call({OpType::BARRIER, Collective::barrier}, options);
   }
 
   /// Every barrier is monitored: one that times out names the missing ranks, on all ranks.
@@ -37,17 +37,13 @@ class Backend final : public Group {
   }
 
   Result broadcast(List& tensors, const c10d::BroadcastOptions& options) override {
-    return submit({OpType::BROADCAST, "tutti:broadcast", tensors},
-                  CallList(build().broadcast(only(tensors), root_of(options))), options);
+    return make_call({OpType::BROADCAST, Collective::broadcast, only(tensors), tensors}, options);
   }
 
   Result allreduce(List& tensors, const c10d::AllreduceOptions& options) override {
-    const at::Tensor& tensor = only(tensors);
-    const Reduction reduction = reduction_of(options.reduceOp);
-    return submit({OpType::ALLREDUCE, "tutti:all_reduce", tensors},
-                  tensor.is_sparse() ? sparse_all_reduce(tensor, reduction.op, size_)
-                                     : CallList(CallBuilder::all_reduce(tensor, reduction)),
-                  options);
+    const Label label{OpType::ALLREDUCE, Collective::all_reduce, only(tensors), tensors};
+    if (!tensors[0].is_sparse()) return make_call(label, options);
+    return submit(label, sparse_all_reduce(tensors[0], reduction_of(options.reduceOp).op, size_), options);
   }
 
   Result allreduce_sparse(List& tensors, const c10d::AllreduceOptions& options) override {
@@ -55,24 +51,30 @@ class Backend final : public Group {
   }
 
   Result allreduce_coalesced(List& tensors, const c10d::AllreduceCoalescedOptions& options) override {
-    CallList calls;
-    for (const at::Tensor& tensor : tensors) calls.add(CallBuilder::all_reduce(tensor, reduction_of(options.reduceOp)));
-    return submit({OpType::ALLREDUCE_COALESCED, "tutti:all_reduce", tensors}, std::move(calls), options);
+    return make_coalesced({OpType::ALLREDUCE_COALESCED, Collective::all_reduce, tensors, tensors}, options);
+  }
+
+  /// A blocking all_reduce of CPU memory that needs no staging, and so no Work.
+  void all_reduce_directly(const Buffer& buffer, Op op) {
+    const auto open = usable_communicator();
+    ++collectives_;
+    mark_written(buffer.tensors());
+    open->submit(
+        {.collective = Collective::all_reduce, .input = buffer.view(), .output = buffer.view(), .reduction = op},
+        Callback::options_for(*open));
   }
 
   Result reduce(List& tensors, const c10d::ReduceOptions& options) override {
-    return submit({OpType::REDUCE, "tutti:reduce", tensors},
-                  CallList(build().reduce(only(tensors), reduction_of(options.reduceOp), root_of(options))), options);
+    return make_call({OpType::REDUCE, Collective::reduce, only(tensors), tensors}, options);
   }
 
   Result allgather(Lists& outputs, List& inputs, const c10d::AllgatherOptions& options) override {
-    return submit({OpType::ALLGATHER, "tutti:all_gather", only(outputs)},
-                  CallList(build().all_gather_list(only(outputs), only(inputs))), options);
+    return make_call({OpType::ALLGATHER, Collective::all_gather, only(inputs), only(outputs)}, options,
+                     {.output_counts = build().counts_if_uneven(only(outputs))});
   }
 
   Result _allgather_base(at::Tensor& output, at::Tensor& input, const c10d::AllgatherOptions& options) override {
-    return submit({OpType::_ALLGATHER_BASE, "tutti:all_gather", output}, CallList(build().all_gather(output, input)),
-                  options);
+    return make_call({OpType::_ALLGATHER_BASE, Collective::all_gather, input, output}, options);
   }
 
   /// outputs[k][i] becomes rank k's inputs[i].
@@ -86,84 +88,69 @@ class Backend final : public Group {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       List column;
       for (const List& of_rank : outputs) column.push_back(of_rank[i]);
-      calls.add(build().all_gather_list(column, inputs[i]));
+      calls.add(build().with({.collective = Collective::all_gather, .output_counts = build().counts_if_uneven(column)},
+                             inputs[i], column));
     }
-    return submit({OpType::ALLGATHER_COALESCED, "tutti:all_gather", results}, std::move(calls), options);
+    return submit({OpType::ALLGATHER_COALESCED, Collective::all_gather, inputs, results}, std::move(calls), options);
   }
 
   Result allgather_into_tensor_coalesced(List& outputs, List& inputs, const c10d::AllgatherOptions& options) override {
-    check_paired(outputs, inputs);
-    CallList calls;
-    for (std::size_t i = 0; i < inputs.size(); ++i) calls.add(build().all_gather(outputs[i], inputs[i]));
-    return submit({OpType::ALLGATHER_COALESCED, "tutti:all_gather", outputs}, std::move(calls), options);
+    return make_coalesced({OpType::ALLGATHER_COALESCED, Collective::all_gather, inputs, outputs}, options);
   }
 
   Result reduce_scatter(List& outputs, Lists& inputs, const c10d::ReduceScatterOptions& options) override {
-    return submit({OpType::REDUCE_SCATTER, "tutti:reduce_scatter", outputs},
-                  CallList(build().reduce_scatter_list(only(outputs), only(inputs), reduction_of(options.reduceOp))),
-                  options);
+    return make_call({OpType::REDUCE_SCATTER, Collective::reduce_scatter, only(inputs), only(outputs)}, options,
+                     {.input_counts = build().counts_if_uneven(only(inputs))});
   }
 
   Result _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
                               const c10d::ReduceScatterOptions& options) override {
-    return submit({OpType::_REDUCE_SCATTER_BASE, "tutti:reduce_scatter", output},
-                  CallList(build().reduce_scatter(output, input, reduction_of(options.reduceOp))), options);
+    return make_call({OpType::_REDUCE_SCATTER_BASE, Collective::reduce_scatter, input, output}, options);
   }
 
   Result reduce_scatter_tensor_coalesced(List& outputs, List& inputs,
                                          const c10d::ReduceScatterOptions& options) override {
-    check_paired(outputs, inputs);
-    CallList calls;
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      calls.add(build().reduce_scatter(outputs[i], inputs[i], reduction_of(options.reduceOp)));
-    }
-    return submit({OpType::COALESCED, "tutti:reduce_scatter", outputs}, std::move(calls), options);
+    return make_coalesced({OpType::COALESCED, Collective::reduce_scatter, inputs, outputs}, options);
   }
 
   Result gather(Lists& outputs, List& inputs, const c10d::GatherOptions& options) override {
-    const at::TensorList list = build().root_list(outputs, root_of(options));
-    return submit({OpType::GATHER, "tutti:gather", list},
-                  CallList(build().gather(list, only(inputs), root_of(options))), options);
+    const at::TensorList list = build().root_list(outputs, check_rank(options.rootRank));
+    return make_call({OpType::GATHER, Collective::gather, only(inputs), list}, options);
   }
 
   Result gather_into_tensor(at::Tensor& output, at::Tensor& input, const c10d::GatherOptions& options) {
-    const at::TensorList whole = rank_ == root_of(options) ? at::TensorList(output) : at::TensorList();
-    return submit({OpType::GATHER, "tutti:gather", whole}, CallList(build().gather(whole, input, root_of(options))),
-                  options);
+    const at::TensorList whole = rank_ == options.rootRank ? at::TensorList(output) : at::TensorList();
+    return make_call({OpType::GATHER, Collective::gather, input, whole}, options);
   }
 
   Result scatter(List& outputs, Lists& inputs, const c10d::ScatterOptions& options) override {
-    const at::TensorList list = build().root_list(inputs, root_of(options));
-    return submit({OpType::SCATTER, "tutti:scatter", outputs},
-                  CallList(build().scatter(only(outputs), list, root_of(options))), options);
+    const at::TensorList list = build().root_list(inputs, check_rank(options.rootRank));
+    return make_call({OpType::SCATTER, Collective::scatter, list, only(outputs)}, options);
   }
 
+  // Both take the uneven form always: one rank's blocks may be equal while another's are not.
   Result alltoall_base(at::Tensor& output, at::Tensor& input, std::vector<std::int64_t>& output_rows,
                        std::vector<std::int64_t>& input_rows, const c10d::AllToAllOptions& options) override {
-    return submit({OpType::ALLTOALL_BASE, "tutti:all_to_all", output},
-                  CallList(build().all_to_all(output, output_rows, input, input_rows)), options);
+    return make_call({OpType::ALLTOALL_BASE, Collective::all_to_all, input, output}, options,
+                     {.input_counts = build().counts_of_rows(input, input_rows),
+                      .output_counts = build().counts_of_rows(output, output_rows)});
   }
 
   Result alltoall(List& outputs, List& inputs, const c10d::AllToAllOptions& options) override {
-    return submit({OpType::ALLTOALL, "tutti:all_to_all", outputs}, CallList(build().all_to_all_list(outputs, inputs)),
-                  options);
+    return make_call({OpType::ALLTOALL, Collective::all_to_all, inputs, outputs}, options,
+                     {.input_counts = build().counts_of(inputs), .output_counts = build().counts_of(outputs)});
   }
 
   Result send(List& tensors, int destination, int tag) override {
-    return transfer(
-        {OpType::SEND, "tutti:send", tensors},
-        {.collective = Collective::send, .input = Buffer(only(tensors)), .root = check_rank(destination), .tag = tag});
+    return transfer({OpType::SEND, Collective::send, only(tensors), tensors}, check_rank(destination), tag);
   }
 
   Result recv(List& tensors, int source, int tag) override {
-    return transfer(
-        {OpType::RECV, "tutti:recv", tensors},
-        {.collective = Collective::recv, .output = Buffer(only(tensors)), .root = check_rank(source), .tag = tag});
+    return transfer({OpType::RECV, Collective::recv, only(tensors), tensors}, check_rank(source), tag);
   }
 
   Result recvAnysource(List& tensors, int tag) override {
-    return transfer({OpType::RECVANYSOURCE, "tutti:recvAnySource", tensors},
-                    {.collective = Collective::recv, .output = Buffer(only(tensors)), .root = kAnySource, .tag = tag});
+    return transfer({OpType::RECVANYSOURCE, Collective::recv, only(tensors), tensors}, kAnySource, tag);
   }
 
   /// On the CPU no order of starting calls can deadlock, and without coalescing batch_isend_irecv returns a Work for
@@ -183,6 +170,7 @@ class Backend final : public Group {
 
   /// From now on a Work on the CPU knows its duration.
   void enableCollectivesTiming() override { timed_ = true; }
+  bool collectivesTimingEnabled() const { return timed_; }
 
   void setSequenceNumberForGroup() override {}
   std::uint64_t getSequenceNumberForGroup() override { return collectives_; }
@@ -211,38 +199,66 @@ class Backend final : public Group {
 
   CallBuilder build() const { return {rank_, size_}; }
 
+  /// Raises a failure of CUDA calls too.
+  std::shared_ptr<Communicator> usable_communicator() const {
+    connection()->streams()->check();
+    return communicator();
+  }
+
+  template <class TorchOptions>
+  TensorCall translate(const Label& label, const TorchOptions& options, TensorCall call) const {
+    call.collective = label.collective;
+    if constexpr (requires { options.reduceOp; }) call.reduction = reduction_of(options.reduceOp);
+    if constexpr (requires { options.rootRank; }) call.root = check_rank(options.rootRank);
+    return build().with(std::move(call), label.inputs, label.results);
+  }
+
+  /// `counts` has those of an uneven call.
+  template <class TorchOptions>
+  Result make_call(const Label& label, const TorchOptions& options, TensorCall counts = {}) {
+    return submit(label, CallList(translate(label, options, std::move(counts))), options);
+  }
+
+  /// A call for each input and its result.
+  template <class TorchOptions>
+  Result make_coalesced(const Label& label, const TorchOptions& options) {
+    check_paired(label.results, label.inputs);
+    CallList calls;
+    for (std::size_t i = 0; i < label.inputs.size(); ++i)
+      calls.add(translate({label.type, label.collective, label.inputs[i], label.results[i]}, options, {}));
+    return submit(label, std::move(calls), options);
+  }
+
   template <class TorchOptions>
   Result submit(Label label, CallList&& calls, const TorchOptions& given) {
     bool blocking = calls.calls().empty();  // torch 2.7 tells for a few calls only
     if constexpr (requires { given.asyncOp; }) blocking |= !given.asyncOp;
     std::optional<Seconds> timeout;
     if (given.timeout != c10d::kUnsetTimeout) timeout = std::max(given.timeout, kShortestTimeout);
-    label.sequence = collectives_.fetch_add(1, std::memory_order_relaxed) + 1;  // a statistic: it orders nothing
+    label.sequence = ++collectives_;
     calls.separate();
-    const auto open = prepare(calls);
-    auto work = calls.device().is_cpu()
-                    ? with_torch_errors([&] { return start(label, std::move(calls), open, timeout, blocking); })
-                    : launch(Streams::kEveryone, label, std::move(calls), timeout);
+    return begin(Streams::kEveryone, label, std::move(calls), timeout, blocking);
+  }
+
+  Result transfer(const Label& label, int peer, int tag) {
+    TORCH_CHECK_VALUE(tag >= 0, "A tag cannot be negative, and this one is ", tag, ".");
+    TensorCall call{.collective = label.collective, .root = peer, .tag = tag};
+    (label.collective == Collective::send ? call.input : call.output) = Buffer(label.inputs);
+    TORCH_CHECK_VALUE(peer != kAnySource || call.device().is_cpu(),
+                      "A receive into a CUDA tensor must name its source.");
+    return begin(peer, label, CallList(std::move(call)), {}, /*blocking=*/false);
+  }
+
+  Result begin(int peer, const Label& label, CallList&& calls, std::optional<Seconds> timeout, bool blocking) {
+    const auto open = usable_communicator();
+    for (const TensorCall& call : calls.calls()) mark_written(call.output.tensors());
+    auto work = recorder().record(label, peer, [&] {
+      if (!calls.device().is_cpu()) return launch(peer, label, std::move(calls), timeout);
+      return with_torch_errors([&] { return start(label, std::move(calls), open, timeout, blocking); });
+    });
     if (blocking) work->wait();
-    return hand_over(std::move(work));
-  }
-
-  Result transfer(const Label& label, TensorCall call) {
-    TORCH_CHECK_VALUE(call.tag >= 0, "A tag cannot be negative, and this one is ", call.tag, ".");
-    const int peer = call.root;
-    CallList calls(std::move(call));
-    const auto open = prepare(calls);
-    if (calls.device().is_cpu())
-      return hand_over(with_torch_errors([&] { return start(label, std::move(calls), open, {}, /*blocking=*/false); }));
-    TORCH_CHECK_VALUE(peer != kAnySource, "A receive into a CUDA tensor must name its source.");
-    return hand_over(launch(peer, label, std::move(calls), {}));
-  }
-
-  std::shared_ptr<Communicator> prepare(const CallList& calls) const {
-    const auto own = connection();
-    own->streams()->check();
-    for (const TensorCall& call : calls.calls()) call.output.mark_written();
-    return communicator_of(*own);
+    if (const auto block = coalescing_.find(this); block != coalescing_.end()) block->second.works.push_back(work);
+    return work;
   }
 
   c10::intrusive_ptr<Work> start(const Label& label, CallList&& calls, const std::shared_ptr<Communicator>& group,
@@ -253,13 +269,11 @@ class Backend final : public Group {
     const bool at_once =
         blocking && !calls.sequel && (!calls.is_staged() || group->reserve(options.within).reached().done());
     if (!at_once) {
-      auto work = c10::make_intrusive<HostWork>(label, calls);
-      if (timed_) work->start_clock();
+      auto work = c10::make_intrusive<HostWork>(label, timed_);
       work->start(std::move(calls), group, options);
       return work;
     }
-    auto work = c10::make_intrusive<Work>(label, calls);
-    if (timed_) work->start_clock();
+    auto work = c10::make_intrusive<Work>(label, timed_);
     std::exception_ptr error;
     try {
       calls.run(*group, options);
@@ -282,16 +296,6 @@ class Backend final : public Group {
     return work;
   }
 
-  Result hand_over(c10::intrusive_ptr<Work> work) const {
-    if (const auto block = coalescing_.find(this); block != coalescing_.end()) block->second.works.push_back(work);
-    return work;
-  }
-
-  template <class TorchOptions>
-  int root_of(const TorchOptions& options) const {
-    return check_rank(options.rootRank);
-  }
-
   template <class Item>
   static const Item& only(const std::vector<Item>& items) {
     TORCH_CHECK_VALUE(items.size() == 1, "tutti takes one tensor, or one list of tensors, for each rank, but got ",
@@ -299,7 +303,7 @@ class Backend final : public Group {
     return items.front();
   }
 
-  static void check_paired(const List& outputs, const List& inputs) {
+  static void check_paired(at::TensorList outputs, at::TensorList inputs) {
     TORCH_CHECK_VALUE(outputs.size() == inputs.size(), "A coalesced call needs an output for each input, but has ",
                       outputs.size(), " for ", inputs.size(), ".");
   }

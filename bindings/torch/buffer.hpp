@@ -81,6 +81,12 @@ inline std::pair<const std::byte*, const std::byte*> bytes_spanned(const at::Ten
           static_cast<const std::byte*>(tensor.storage().data()) + storage_needed(tensor)};
 }
 
+/// Tells autograd, which then refuses a backward pass that needs the old values.
+inline void mark_written(at::TensorList tensors) {
+  for (const at::Tensor& tensor : tensors)
+    if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
+}
+
 /// The elements of some tensors, end to end, each in the order of its logical index. Where their memory already looks
 /// like that it is used as it is. Otherwise there is a staging area, which pack() fills and unpack() empties.
 class Buffer {
@@ -127,12 +133,6 @@ class Buffer {
                         "tutti cannot write to a tensor whose elements share memory (shape ", tensor.sizes(),
                         ", strides ", tensor.strides(), "). Call clone() on it first.");
     }
-  }
-
-  /// Tells autograd, which then refuses a backward pass that needs the old values.
-  void mark_written() const {
-    for (const at::Tensor& tensor : tensors_)
-      if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
   }
 
   // On a GPU these two are ordered on the current stream.

@@ -15,8 +15,7 @@ namespace tutti::pytorch {
 /// Several calls as one, which fails with the first error among them.
 class Bundle : public Work {
  public:
-  explicit Bundle(std::vector<c10::intrusive_ptr<Work>> parts)
-      : Work({c10d::OpType::COALESCED, "tutti:coalesced", results_of(parts)}), parts_(std::move(parts)) {
+  explicit Bundle(std::vector<c10::intrusive_ptr<Work>> parts) : Work(results_of(parts)), parts_(std::move(parts)) {
     for (const auto& part : parts_) {
       if (const auto* on_device = dynamic_cast<const DeviceWork*>(part.get())) device_ = on_device->device();
     }
@@ -77,6 +76,10 @@ class Bundle : public Work {
   }
 
  private:
+  void report_to(Outcome& outcome) override {
+    if (!device_) Work::report_to(outcome);  // else it would block the host
+  }
+
   static std::vector<at::Tensor> results_of(const std::vector<c10::intrusive_ptr<Work>>& parts) {
     std::vector<at::Tensor> all;
     for (const auto& part : parts) all.insert(all.end(), part->results().begin(), part->results().end());

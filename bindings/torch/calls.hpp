@@ -2,6 +2,7 @@
 #pragma once
 
 #include <torch/csrc/distributed/c10d/Types.hpp>
+#include <torch/csrc/distributed/c10d/Work.hpp>
 #include <tutti/calls.hpp>
 
 #include <algorithm>
@@ -16,6 +17,15 @@ namespace tutti::pytorch {
 
 using Counts = std::vector<std::size_t>;
 
+/// A call as torch names it, and as its profiler and flight recorder show it.
+struct Label {
+  c10d::OpType type;
+  Collective collective;
+  at::TensorList inputs{};
+  at::TensorList results{};    // what its future holds
+  std::uint64_t sequence = 0;  // among the group's collectives
+};
+
 /// A Call that owns its tensors. With counts, it is the uneven form.
 struct TensorCall {
   Collective collective = Collective::barrier;
@@ -28,10 +38,11 @@ struct TensorCall {
   Counts output_counts{};
 
   c10::Device device() const { return input.tensors().empty() ? output.device() : input.device(); }
+  bool uneven() const { return !input_counts.empty() || !output_counts.empty(); }
 
   Call call() const {
     return {.collective = collective,
-            .uneven = !input_counts.empty() || !output_counts.empty(),
+            .uneven = uneven(),
             .input = input.view(),
             .output = output.view(),
             .reduction = reduction,
@@ -81,66 +92,29 @@ inline void check_shapes(Collective collective, const at::Tensor& block, at::Ten
   }
 }
 
-/// Builds the calls of one rank. A `whole` is one tensor that is cut into equal blocks; a list has a tensor per rank.
+/// Builds the calls of one rank.
 class CallBuilder {
  public:
   CallBuilder(int rank, int size) : rank_(rank), size_(size) {}
 
-  TensorCall broadcast(const at::Tensor& tensor, int root) const {
-    const Buffer buffer(tensor);
-    if (rank_ != root) return {.collective = Collective::broadcast, .output = buffer, .root = root};
-    return {.collective = Collective::broadcast, .input = buffer, .output = buffer.read_only(), .root = root};
-  }
-
-  static TensorCall all_reduce(const at::Tensor& tensor, Reduction reduction) {
-    const Buffer buffer(tensor, Use::reduce);
-    return {.collective = Collective::all_reduce, .input = buffer, .output = buffer, .reduction = reduction};
-  }
-
-  TensorCall reduce(const at::Tensor& tensor, Reduction reduction, int root) const {
-    const Buffer buffer(tensor, Use::reduce);
-    return {.collective = Collective::reduce,
-            .input = buffer,
-            .output = rank_ == root ? buffer : Buffer(),
-            .reduction = reduction,
-            .root = root};
-  }
-
-  TensorCall all_gather(const at::Tensor& whole, const at::Tensor& input) const {
-    return separated({.collective = Collective::all_gather, .input = Buffer(input), .output = Buffer(whole)});
-  }
-
-  TensorCall all_gather_list(at::TensorList list, const at::Tensor& input) const {
-    return separated({.collective = Collective::all_gather,
-                      .input = Buffer(input),
-                      .output = Buffer(list),
-                      .output_counts = counts_if_uneven(list)});
-  }
-
-  TensorCall reduce_scatter(const at::Tensor& output, const at::Tensor& whole, Reduction reduction) const {
-    return separated({.collective = Collective::reduce_scatter,
-                      .input = Buffer(whole, Use::reduce),
-                      .output = Buffer(output, Use::reduce),
-                      .reduction = reduction});
-  }
-
-  TensorCall reduce_scatter_list(const at::Tensor& output, at::TensorList list, Reduction reduction) const {
-    return separated({.collective = Collective::reduce_scatter,
-                      .input = Buffer(list, Use::reduce),
-                      .output = Buffer(output, Use::reduce),
-                      .reduction = reduction,
-                      .input_counts = counts_if_uneven(list)});
-  }
-
-  /// `outputs` is a whole or an even list at the root, and empty elsewhere.
-  TensorCall gather(at::TensorList outputs, const at::Tensor& input, int root) const {
-    return separated(
-        {.collective = Collective::gather, .input = Buffer(input), .output = Buffer(outputs), .root = root});
-  }
-
-  TensorCall scatter(const at::Tensor& output, at::TensorList inputs, int root) const {
-    return separated(
-        {.collective = Collective::scatter, .input = Buffer(inputs), .output = Buffer(output), .root = root});
+  /// Gives `call` its buffers. Several tensors lie end to end.
+  TensorCall with(TensorCall call, at::TensorList inputs, at::TensorList outputs) const {
+    const Collective collective = call.collective;
+    const bool in_place = collective == Collective::all_reduce || collective == Collective::reduce;
+    const Use use = in_place || collective == Collective::reduce_scatter ? Use::reduce : Use::move;
+    const bool is_root = rank_ == call.root;
+    if (collective == Collective::broadcast) {
+      (is_root ? call.input : call.output) = Buffer(inputs);
+      if (is_root) call.output = call.input.read_only();
+      return call;
+    }
+    call.input = Buffer(inputs, use);
+    if (in_place) {
+      if (collective == Collective::all_reduce || is_root) call.output = call.input;
+      return call;
+    }
+    call.output = Buffer(outputs, use);
+    return separated(std::move(call));
   }
 
   /// The list of gather or scatter, which only the root has. The others could not tell that it is uneven.
@@ -153,25 +127,6 @@ class CallBuilder {
     return lists[0];
   }
 
-  // Both take the uneven form always: one rank's blocks may be equal while another's are not.
-  TensorCall all_to_all(const at::Tensor& output, at::IntArrayRef output_rows, const at::Tensor& input,
-                        at::IntArrayRef input_rows) const {
-    return separated({.collective = Collective::all_to_all,
-                      .input = Buffer(input),
-                      .output = Buffer(output),
-                      .input_counts = counts_of_rows(input, input_rows),
-                      .output_counts = counts_of_rows(output, output_rows)});
-  }
-
-  TensorCall all_to_all_list(at::TensorList outputs, at::TensorList inputs) const {
-    return separated({.collective = Collective::all_to_all,
-                      .input = Buffer(inputs),
-                      .output = Buffer(outputs),
-                      .input_counts = counts_of(inputs),
-                      .output_counts = counts_of(outputs)});
-  }
-
- private:
   Counts counts_of(at::TensorList list) const {
     TORCH_CHECK_VALUE(std::ssize(list) == size_, "The list has ", list.size(), " tensors, but the group has ", size_,
                       " ranks. Pass one tensor for each rank.");
@@ -205,6 +160,7 @@ class CallBuilder {
     return counts;
   }
 
+ private:
   /// Torch allows any overlap of input and output. Unless it is Tutti's own in-place form, the input is copied.
   TensorCall separated(TensorCall call) const {
     const Buffer& input = call.input;
@@ -217,7 +173,7 @@ class CallBuilder {
                       " and the output ", output_type, ". They must have the same.");
     const bool gathers = gathers_blocks(call.collective);
     const at::TensorList blocks = (gathers ? input : output).tensors(), places = (gathers ? output : input).tensors();
-    if (call.input_counts.empty() && call.output_counts.empty())
+    if (!call.uneven())
       check_shapes(call.collective, blocks.front(), places);
     else if (size_ > 1 && std::ssize(places) == size_)  // only this rank's own block is known
       check_shapes(call.collective, blocks[blocks.size() > 1 ? rank_ : 0], places[rank_]);
@@ -230,9 +186,7 @@ class CallBuilder {
   }
 
   bool is_in_place(const TensorCall& call) const {
-    if (!call.input_counts.empty() || !call.output_counts.empty()) {
-      return call.input.begin() == call.output.begin() && call.input_counts == call.output_counts;
-    }
+    if (call.uneven()) return call.input.begin() == call.output.begin() && call.input_counts == call.output_counts;
     const bool gathers = gathers_blocks(call.collective);
     const Buffer& block = gathers ? call.input : call.output;
     const Buffer& whole = gathers ? call.output : call.input;

@@ -24,6 +24,7 @@ class Connection {
   static std::shared_ptr<Connection> open(Communicator communicator) {
     auto connection = std::make_shared<Connection>(std::move(communicator));
     Callback::count_afresh(*connection->communicator_);
+    FailureDump::name_after(*connection->communicator_);
     const std::lock_guard lock(all_mutex_);
     std::erase_if(all_, [](const auto& other) { return other.expired(); });
     all_.push_back(connection);
@@ -52,6 +53,7 @@ class Connection {
     if (!open) return nullptr;
     auto unheard = streams_->drain();
     open->close();
+    if (const auto failure = open->error()) FailureDump::write(*failure);  // also on a rank that was in no call
     const std::lock_guard lock(mutex_);
     last_error_ = open->error();
     communicator_.reset();

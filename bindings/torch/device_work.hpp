@@ -26,7 +26,7 @@ inline FuturePointer future_of_current_stream(c10::Device device, at::TensorList
 class DeviceWork : public Work {
  public:
   DeviceWork(const Label& label, CallList calls, std::shared_ptr<Streams> streams)
-      : Work(label, calls), device_(calls.device()), calls_(std::move(calls)), streams_(std::move(streams)) {}
+      : Work(label), device_(calls.device()), calls_(std::move(calls)), streams_(std::move(streams)) {}
 
   ~DeviceWork() override {
     for (const at::Tensor& tensor : kept_) cuda().recordDataPtrOnStream(tensor.storage().data_ptr(), launch_->stream());
@@ -86,6 +86,10 @@ class DeviceWork : public Work {
   }
 
  private:
+  void report_to(Outcome& outcome) override {
+    if (launch_) outcome.follow(launch_->last_request());
+  }
+
   void follow(std::shared_ptr<Launch> launch) {
     launch_ = std::move(launch);
     for (const TensorCall& call : calls_.calls()) {
@@ -98,6 +102,7 @@ class DeviceWork : public Work {
     const c10::StreamGuard on_own_stream(launch_->stream());
     completed_ = future_of_current_stream(device_, results(), kept_);
     if (const auto end_profile = std::exchange(recordFunctionEndCallback_, nullptr)) end_profile();
+    if (const auto asked_for = outcome()) report_to(*asked_for);
   }
 
   Launch& launched() const {

@@ -1,12 +1,14 @@
 // The backend as one translation unit, which tutti.torch compiles against the user's own torch.
 //
-// Python reaches it through torch's operators, and gets the backend from a ProcessGroup. So nothing here is bound
-// with pybind11, whose version would have to be the one that torch was built with.
+// Python reaches it through torch's operators and two functions of its own C API, and gets the backend from a
+// ProcessGroup. So nothing here is bound with pybind11, whose version would have to be the one that torch was built
+// with.
 #include <torch/library.h>
 
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
 #include "backend.hpp"
+#include "direct.hpp"
 
 namespace tutti::pytorch {
 namespace {
@@ -73,6 +75,17 @@ std::vector<std::int64_t> ranks_at_fault(const GroupPointer& group) {
   return {error->ranks().begin(), error->ranks().end()};
 }
 
+/// Of the backend that takes the group's CPU tensors, or zero if that is another.
+std::int64_t cpu_backend_address(const GroupPointer& group) {
+  const auto devices = group->getDeviceTypes();
+  if (std::ranges::none_of(devices, &c10::Device::is_cpu)) return 0;
+  return reinterpret_cast<std::intptr_t>(dynamic_cast<Backend*>(group->getBackend(c10::kCPU).get()));
+}
+
+std::int64_t backend_address(const GroupPointer& group) {
+  return reinterpret_cast<std::intptr_t>(backend_of(group).get());
+}
+
 bool tensor_is_shared(const at::Tensor& tensor) {
   return tensor.is_cpu() && tensor.has_storage() && is_shared(tensor.storage().data());
 }
@@ -83,6 +96,8 @@ TORCH_LIBRARY(tutti, library) {
   library.def("connect", connect);
   library.def("set_timeout", set_timeout);
   library.def("ranks_at_fault", ranks_at_fault);
+  library.def("backend_address", backend_address);
+  library.def("cpu_backend_address", cpu_backend_address);
   library.def("close_all", Connection::close_all);
   library.def("attach_callback", attach_callback);
   library.def("enter_callback", Callback::enter);
@@ -94,3 +109,5 @@ TORCH_LIBRARY(tutti, library) {
 }
 
 }  // namespace tutti::pytorch
+
+extern "C" __attribute__((visibility("default"))) PyObject* tutti_functions() { return tutti::pytorch::functions(); }

@@ -66,6 +66,19 @@ class Group : public c10d::Backend {
     return connection ? connection->error() : std::nullopt;
   }
 
+  std::shared_ptr<Communicator> communicator() const {
+    auto open = connection()->communicator();
+    TORCH_CHECK_WITH(DistBackendError, open, "This process group has been destroyed.");
+    // Torch describes a group only after it has made it, and does not say when.
+    std::call_once(named_, [&] {
+      const std::string& description = getGroupDesc();
+      if (!description.empty() && description != "undefined" && description != "default_pg")
+        open->set_name(description);
+      recorder_.attach(*this, *open);
+    });
+    return open;
+  }
+
   /// Null before the group has ranks, and once it is destroyed.
   std::shared_ptr<Communicator> communicator_if_any() const {
     const auto connection = connection_if_any();
@@ -150,19 +163,8 @@ class Group : public c10d::Backend {
     return connection;
   }
 
-  std::shared_ptr<Communicator> communicator() const { return communicator_of(*connection()); }
-
-  std::shared_ptr<Communicator> communicator_of(const Connection& connection) const {
-    auto open = connection.communicator();
-    TORCH_CHECK_WITH(DistBackendError, open, "This process group has been destroyed.");
-    // Torch describes a group only after it has made it, and does not say when.
-    std::call_once(named_, [&] {
-      const std::string& description = getGroupDesc();
-      if (!description.empty() && description != "undefined" && description != "default_pg")
-        open->set_name(description);
-    });
-    return open;
-  }
+  /// Once the group has been asked for its communicator.
+  const FlightRecorder& recorder() const { return recorder_; }
 
   int check_rank(std::int64_t rank) const {
     TORCH_CHECK_VALUE(rank >= 0 && rank < size_, "There is no rank ", rank, " in a group of ", size_, ".");
@@ -212,6 +214,7 @@ class Group : public c10d::Backend {
   const std::string handle_ = make_handle(rank_);
   mutable std::mutex mutex_;
   mutable std::once_flag named_;
+  mutable FlightRecorder recorder_;
   std::shared_ptr<Connection> connection_;
 };
 

@@ -74,6 +74,9 @@ class HostCalls : public std::enable_shared_from_this<HostCalls> {
   /// Whether nothing is left to do that the tensors are needed for.
   bool may_be_dropped() const { return finished() || reached_ || (!unpacks_ && requests_.back().done()); }
 
+  /// The request with which the results are in their tensors. Null if they have yet to be unpacked then.
+  const Request* last_request() const { return reached_ || unpacks_ ? nullptr : &requests_.back(); }
+
   // Once finished.
   std::exception_ptr error() const { return error_; }
   int source() const { return source_; }
@@ -153,7 +156,7 @@ class HostWork : public Work {
       group_address_ = communicator.get();
     }
     calls_ = HostCalls::start(std::move(calls), communicator, options, getSequencenumber() > 0);
-    settle_promptly();
+    if (is_measured()) settle_promptly();
   }
 
   bool advance(Deadline deadline) override {
@@ -174,6 +177,11 @@ class HostWork : public Work {
   }
 
  private:
+  void report_to(Outcome& outcome) override {
+    const Request* const last = calls_->last_request();
+    last != nullptr ? outcome.follow(*last) : settle_promptly();
+  }
+
   const pid_t owner_ = getpid();  // in a forked child the call does not go on
   std::shared_ptr<HostCalls> calls_;
   std::weak_ptr<Communicator> group_;

@@ -7,7 +7,7 @@
 
 #include <cstddef>
 
-#include "python.hpp"
+#include "errors.hpp"
 
 namespace tutti::pytorch {
 

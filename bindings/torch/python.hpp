@@ -1,16 +1,13 @@
-// Where the backend meets the interpreter: Ctrl-C, the GIL, errors as torch raises them, and torch.cuda.
+// Where the backend meets the interpreter: Ctrl-C, the GIL and torch.cuda.
 #pragma once
 
-#include <c10/util/Exception.h>
 #include <sys/syscall.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/utils/object_ptr.h>
-#include <tutti/errors.hpp>
 #include <unistd.h>
 
 #include <cstdint>
 #include <exception>
-#include <string>
 #include <utility>
 
 namespace tutti::pytorch {
@@ -82,35 +79,6 @@ inline std::uintptr_t ask_torch_cuda(const char* expression) {
   const std::uintptr_t number = answer ? PyLong_AsSize_t(answer.get()) : 0;
   if (PyErr_Occurred() != nullptr) std::rethrow_exception(python_exception());
   return number;
-}
-
-/// The error as Python should see it. If Ctrl-C caused it, that is KeyboardInterrupt.
-inline std::exception_ptr torch_error(const Error& error) {
-  const c10::SourceLocation here{__func__, __FILE__, __LINE__};
-  if (error.kind() == ErrorKind::invalid_argument) return std::make_exception_ptr(c10::ValueError(here, error.what()));
-  if (auto raised = signal_error()) return raised;
-  return std::make_exception_ptr(c10::DistBackendError(here, error.what()));
-}
-
-/// The same, for whatever a catch block has caught.
-inline std::exception_ptr current_error() {
-  try {
-    throw;
-  } catch (const Error& error) {
-    return torch_error(error);
-  } catch (...) {
-    return std::current_exception();
-  }
-}
-
-/// Runs `body`, turning Tutti's errors into torch's.
-template <class Body>
-decltype(auto) with_torch_errors(Body&& body) {
-  try {
-    return std::forward<Body>(body)();
-  } catch (const Error&) {
-    std::rethrow_exception(current_error());
-  }
 }
 
 }  // namespace tutti::pytorch

@@ -66,7 +66,7 @@ inline CallList sparse_all_reduce(const at::Tensor& tensor, Op op, int size) {
     check_same_shapes(shapes);
     reduce_entries(communicator, options, tensor, op);
   };
-  if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
+  mark_written(tensor);
   return calls;
 }
 

@@ -35,6 +35,7 @@ class Launch {
   }
 
   c10::Stream stream() const { return stream_; }
+  const Request& last_request() const { return requests_.back(); }
 
   /// Has the current stream wait for the results.
   void order_current_stream() {

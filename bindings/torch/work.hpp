@@ -8,12 +8,13 @@
 #include <atomic>
 #include <chrono>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <utility>
 #include <vector>
 
 #include "call_list.hpp"
-#include "python.hpp"
+#include "errors.hpp"
 
 namespace tutti::pytorch {
 
@@ -40,22 +41,49 @@ inline bool has_ended(const Request& request, Deadline deadline) {
   return true;
 }
 
-/// What torch calls a call, and the tensors that its future holds.
-struct Label {
-  c10d::OpType type;
-  const char* title;  // in the profiler
-  at::TensorList results{};
-  std::uint64_t sequence = 0;  // among the group's collectives
+/// The future of Work.get_future_result(), by which the flight recorder learns how a call has ended. It holds no
+/// tensor, so another thread can complete it without the GIL.
+class Outcome : public std::enable_shared_from_this<Outcome> {
+ public:
+  const FuturePointer& future() const { return future_; }
+
+  /// Only the first time counts, but every time returns after the future's callbacks.
+  void set(bool succeeded) {
+    const ReleaseGil released;
+    const std::lock_guard lock(mutex_);
+    const auto result = succeeded ? c10d::WorkResult::SUCCESS : c10d::WorkResult::COMM_ERROR;
+    if (!future_->completed()) future_->markCompleted(static_cast<std::int64_t>(result));
+  }
+
+  /// Takes the outcome of `request`, and does not start its timeout.
+  void follow(const Request& request) {
+    const auto take = [self = shared_from_this(), request] {
+      try {
+        self->set(request.test());
+      } catch (const Error& error) {
+        FailureDump::write(error);
+        self->set(false);
+      }
+    };
+    request.done() ? take() : request.then_concurrently(take);
+  }
+
+ private:
+  const FuturePointer future_ = c10::make_intrusive<c10::ivalue::Future>(c10::IntType::get());
+  std::recursive_mutex mutex_;  // a callback may wait for the Work
 };
 
 /// Whoever asks about a Work moves it on, so that most need no thread. Its future is made only on request.
 /// A Work of this very class stands for a blocking call, and is settled before anyone gets it.
 class Work : public c10d::Work {
  public:
-  explicit Work(const Label& label, const CallList& calls = {})
-      : c10d::Work(-1, label.type, at::hasCallbacks() ? label.title : nullptr, inputs_for_profiler(calls)),
+  /// A Work that is `timed` knows its duration.
+  explicit Work(const Label& label, bool timed = false)
+      : c10d::Work(-1, label.type, at::hasCallbacks() ? title_of(label).c_str() : nullptr,
+                   at::hasCallbacks() ? std::optional(label.inputs.vec()) : std::nullopt),
         results_(label.results.begin(), label.results.end()),
-        sequence_(label.sequence) {}
+        sequence_(label.sequence),
+        began_(timed ? std::optional(Clock::now()) : std::nullopt) {}
 
   bool isCompleted() override { return settled() || advance(kNow); }
 
@@ -91,6 +119,19 @@ class Work : public c10d::Work {
     return future_;
   }
 
+  bool hasFutureResult() const { return true; }
+
+  FuturePointer getFutureResult() override {
+    if (settled() && !exception_) return success();
+    std::unique_lock lock(mutex_);
+    if (outcome_) return outcome_->future();
+    outcome_ = std::make_shared<Outcome>();
+    const bool ended = completed_;
+    lock.unlock();
+    ended ? outcome_->set(!exception_) : report_to(*outcome_);
+    return outcome_->future();
+  }
+
   std::uint64_t getSequencenumber() const override { return sequence_; }
 
   /// In milliseconds, from the call to its end.
@@ -98,14 +139,6 @@ class Work : public c10d::Work {
     TORCH_CHECK(began_ && settled(),
                 "A duration needs a call that is complete, made after _enable_collectives_timing().");
     return duration_.count();
-  }
-
-  /// Before the call starts.
-  void start_clock() { began_ = Clock::now(); }
-  /// After it has started. A call that is timed or profiled settles when it ends, not when it is waited for.
-  void settle_promptly() {
-    if (began_ || at::hasCallbacks())
-      when_done([self = c10::intrusive_ptr<Work>::reclaim_copy(this)] { self->advance(kNever); });
   }
 
   /// Brings the call to its end if that is possible by the deadline, and says whether it has ended.
@@ -122,16 +155,38 @@ class Work : public c10d::Work {
 
   /// Only the first time counts.
   void settle(const std::exception_ptr& error) {
-    std::call_once(settling_, [&] {
+    std::unique_lock lock(settling_);
+    if (!settled()) {
       if (began_) duration_ = Clock::now() - *began_;
       finish(error);
       settled_.store(true, std::memory_order_release);
-    });
+    }
+    lock.unlock();
+    if (const auto own = outcome()) own->set(!exception_);
   }
 
   at::TensorList results() const { return results_; }
 
  protected:
+  /// One that stands for other Works, which the profiler shows in its place.
+  explicit Work(at::TensorList results)
+      : c10d::Work(-1, c10d::OpType::COALESCED), results_(results.begin(), results.end()) {}
+
+  /// Has the outcome set when the call ends, whether or not anyone waits for it.
+  virtual void report_to(Outcome& /*outcome*/) { settle_promptly(); }
+
+  void settle_promptly() {
+    when_done([self = c10::intrusive_ptr<Work>::reclaim_copy(this)] { self->advance(kNever); });
+  }
+
+  bool is_measured() const { return began_ || at::hasCallbacks(); }
+
+  /// Null until someone asks for it.
+  std::shared_ptr<Outcome> outcome() const {
+    const std::lock_guard lock(mutex_);
+    return outcome_;
+  }
+
   void block_host(std::chrono::milliseconds timeout) {
     const bool ended = settled() || advance(timeout > kNoTimeout ? deadline_after(timeout) : kNever);
     TORCH_CHECK_WITH(DistBackendError, ended, "Work.wait() timed out after ", timeout.count(),
@@ -139,13 +194,18 @@ class Work : public c10d::Work {
   }
 
  private:
-  static std::optional<std::vector<at::Tensor>> inputs_for_profiler(const CallList& calls) {
-    if (!at::hasCallbacks()) return std::nullopt;
-    std::vector<at::Tensor> inputs;
-    for (const TensorCall& call : calls.calls())
-      for (const at::Tensor& tensor : (call.input.tensors().empty() ? call.output : call.input).tensors())
-        inputs.push_back(tensor);
-    return inputs;
+  static std::string title_of(const Label& label) {
+    return c10::str("tutti:", label.type == c10d::OpType::RECVANYSOURCE ? "recvAnySource" : name(label.collective));
+  }
+
+  /// One for all calls that have succeeded by the time they are asked, as blocking ones have.
+  static const FuturePointer& success() {
+    static const auto* const future = [] {
+      auto* const made = new FuturePointer(c10::make_intrusive<c10::ivalue::Future>(c10::IntType::get()));
+      (*made)->markCompleted(static_cast<std::int64_t>(c10d::WorkResult::SUCCESS));
+      return made;
+    }();
+    return *future;
   }
 
   FuturePointer future() const {
@@ -160,11 +220,12 @@ class Work : public c10d::Work {
   }
 
   const Tensors results_;
-  const std::uint64_t sequence_;
-  FuturePointer future_;  // set once, under mutex_
-  std::optional<Clock::time_point> began_;
+  const std::uint64_t sequence_ = 0;
+  FuturePointer future_;              // set once, under mutex_
+  std::shared_ptr<Outcome> outcome_;  // likewise
+  const std::optional<Clock::time_point> began_;
   std::chrono::duration<float, std::milli> duration_{};
-  std::once_flag settling_;
+  std::mutex settling_;
   std::atomic<bool> settled_{false};
 };
 

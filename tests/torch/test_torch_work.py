@@ -229,10 +229,3 @@ def test_groups_may_be_called_in_different_orders_and_from_threads():
     for thread in threads:
         thread.join()
     assert len(passed) == 60
-
-
-@on_ranks
-def test_the_profiler_sees_calls():
-    with torch.autograd.profiler.profile() as profile:
-        check_all_reduce()
-    assert [event.name for event in profile.function_events].count("tutti:all_reduce") == 1

@@ -2,10 +2,12 @@
 
 import atexit
 import ctypes
+import importlib
 import os
+import weakref
 from datetime import timedelta
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
@@ -14,10 +16,15 @@ from .._paths import library_dir
 from . import _futures
 from ._build import BuildError, built_library
 
+if TYPE_CHECKING:
+    from .._core import Communicator, Ledger
+
 __all__ = [
     "BuildError",
+    "all_reduce",
     "empty",
     "is_shared",
+    "ledger",
     "process_group",
     "ranks_at_fault",
     "register",
@@ -27,7 +34,13 @@ __all__ = [
 ]
 
 _glue = torch.ops.tutti
+_c10d = dist.distributed_c10d
 _settings_of_world: list[str | None] = []
+# These two go by id(), because hashing an enum or a weak reference is slow beside a small all_reduce.
+_OPS = [op for name, op in dist.ReduceOp.RedOpType.__members__.items() if name not in ("PREMUL_SUM", "UNUSED")]
+_op_numbers = {id(op): int(op) for op in _OPS}
+# The address of a group's backend, or zero if that is another, and what keeps the entry true.
+_cpu_backends: dict[int, tuple[int, object]] = {}
 
 
 def register() -> None:
@@ -55,6 +68,30 @@ def process_group(
         global_ranks_in_group=[],
     )
     return _group_of(_create_backend(options, None), store)
+
+
+def all_reduce(tensor: torch.Tensor, op: Any = dist.ReduceOp.SUM, group: dist.ProcessGroup | None = None) -> None:
+    """The blocking torch.distributed.all_reduce, which for a contiguous CPU tensor goes past torch's dispatcher."""
+    if not torch.compiler.is_compiling():
+        world = _c10d._world
+        own = world.default_pg if group is None else group
+        backend, _ = _cpu_backends.get(id(own)) or _find_cpu_backend(own)
+        number = _op_numbers.get(id(op))
+        if (
+            backend
+            and number is not None
+            and not world.pg_coalesce_state
+            and _functions.all_reduce(backend, tensor, number)
+        ):
+            return
+    dist.all_reduce(tensor, op=op, group=group)
+
+
+def ledger(group: dist.ProcessGroup | None = None) -> "Ledger":
+    """What this rank's calls on the group have cost so far or, in a `with` statement, within the block."""
+    group = group or _c10d._get_default_group()
+    book: Ledger = _core()._ledger_of(lambda: _communicator(group).ledger())
+    return book
 
 
 def set_timeout(timeout: timedelta, group: dist.ProcessGroup | None = None) -> None:
@@ -119,13 +156,33 @@ def _group_of(backend: Any, store: dist.Store | None = None) -> dist.ProcessGrou
     return group
 
 
+def _find_cpu_backend(group: object) -> tuple[int, object]:
+    if type(group) is not dist.ProcessGroup:  # a subclass may have calls of its own
+        return 0, None
+    key, forget, address = id(group), _cpu_backends.pop, _glue.cpu_backend_address(group.boxed())
+    backend = group._get_backend(torch.device("cpu")) if address else None
+    entry = _cpu_backends[key] = address, (backend, weakref.ref(group, lambda _: forget(key, None)))
+    return entry
+
+
+def _core() -> Any:
+    """The extension loads on first use, since the backend itself does without it."""
+    return importlib.import_module(".._core", __name__)
+
+
+def _communicator(group: dist.ProcessGroup | None) -> "Communicator":
+    """For one question: while it lives, the group cannot end."""
+    communicator: Communicator = _core()._borrow(_functions.communicator(_glue.backend_address(_boxed(group))))
+    return communicator
+
+
 def _settings() -> list[str | None]:
     """Those on which a group's ranks must agree, so that all of them find the same change."""
     return [os.environ.get(f"TUTTI_{name}") for name in ("ALGORITHM", "TRANSPORT", "REPRODUCIBLE", "TLS")]
 
 
 def _boxed(group: dist.ProcessGroup | None) -> torch.ScriptObject:
-    return (group or dist.distributed_c10d._get_default_group()).boxed()
+    return (group or _c10d._get_default_group()).boxed()
 
 
 def _milliseconds(duration: timedelta) -> int:
@@ -139,14 +196,16 @@ class _CloseLast:
         _glue.close_all()
 
 
-def _load() -> None:
+def _load() -> Any:
     ctypes.CDLL(str(library_dir() / "libtutti.so"))  # the backend has no rpath, so that its cache can move
-    ctypes.CDLL(str(built_library()))  # registers the operators
+    library = ctypes.PyDLL(str(built_library()))  # registers the operators
+    library.tutti_functions.restype = ctypes.py_object
     atexit.register(id, _CloseLast())
     _futures.install()
     if os.environ.get("TUTTI_SHARE_TENSORS", "").strip().lower() in ("1", "true", "yes", "on"):
         share_large_tensors()
+    return library.tutti_functions()
 
 
-_load()
+_functions = _load()
 register()
