@@ -18,12 +18,13 @@ inline Backend& backend_at(PyObject* address) { return *static_cast<Backend*>(Py
 /// interest, and its memory can be reduced where it lies.
 inline bool is_plain(PyObject* object) {
   using enum c10::DispatchKey;
-  static constexpr c10::DispatchKeySet kPlainKeys{CPU, AutogradCPU, AutocastCPU, ADInplaceOrView, BackendSelect};
+  static const auto plain_keys =
+      c10::DispatchKeySet{CPU, AutogradCPU, AutocastCPU, ADInplaceOrView, BackendSelect}.raw_repr();
   if (!THPVariable_CheckExact(object) || at::impl::torch_function_mode_enabled() || at::hasCallbacks()) return false;
   const at::Tensor& tensor = THPVariable_Unpack(object);
-  const c10::DispatchKeySet keys = tensor.key_set() | c10::impl::tls_local_dispatch_key_set().included_;
-  return (keys.raw_repr() & ~kPlainKeys.raw_repr()) == 0 && tensor.is_contiguous() && !tensor.requires_grad() &&
-         !tensor.is_complex() && data_type(tensor.scalar_type());
+  const auto keys = (tensor.key_set() | c10::impl::tls_local_dispatch_key_set().included_).raw_repr();
+  return (keys & ~plain_keys) == 0 && tensor.is_contiguous() && !tensor.requires_grad() && !tensor.is_complex() &&
+         data_type(tensor.scalar_type());
 }
 
 inline PyObject* raise_in_python(const std::exception_ptr& error) {
