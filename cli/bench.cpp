@@ -1,7 +1,10 @@
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
+#include <ctime>
+#include <fstream>
 #include <functional>
 
 #include "algorithms/choice.hpp"
@@ -166,6 +169,24 @@ std::vector<Row> rows_of(const Agenda& agenda, int ranks, const Nccl* nccl) {
   return rows;
 }
 
+// Where the kernel gives no model, as on Arm, the architecture.
+std::string cpu_model() {
+  std::ifstream file("/proc/cpuinfo");
+  for (std::string line; std::getline(file, line);)
+    if (line.starts_with("model name")) return std::string(trim(std::string_view(line).substr(line.find(':') + 1)));
+  utsname system{};
+  uname(&system);
+  return system.machine;
+}
+
+std::string utc_date() {
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  std::array<char, 32> text{};
+  std::strftime(text.data(), text.size(), "%Y-%m-%d %H:%M UTC", gmtime_r(&now, &parts));
+  return text.data();
+}
+
 // Prints the table as it goes, if asked to.
 void measure(Communicator& world, const Agenda& agenda, const Nccl* nccl, bool prints, Results& results) {
   const std::vector<Row> rows = rows_of(agenda, world.size(), nccl);
@@ -182,6 +203,9 @@ void measure(Communicator& world, const Agenda& agenda, const Nccl* nccl, bool p
     }
     std::fflush(stdout);
   }
+  results.transport_used = sweeper.transports();
+  results.cpu = cpu_model();
+  results.date = utc_date();
 }
 
 // The ranks of a host take its GPUs in turn.

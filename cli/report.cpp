@@ -18,6 +18,8 @@ constexpr int kCurvePoints = 64;
 constexpr int kCrossoverPoints = 512;
 // Another algorithm takes the lead only if it is this much faster, or equals would swap places at every size.
 constexpr double kClearLead = 1.05;
+// Crossovers mean little if more than this share of the points are less certain than such a lead.
+constexpr double kMostNoisyPoints = 0.25;
 
 constexpr std::string_view kStyle = R"(
 body { font: 15px/1.5 sans-serif; color: #222; background: white; max-width: 780px; margin: 2em auto; padding: 0 1em }
@@ -41,17 +43,22 @@ Measurements titled(const Results& results, const std::string& title) {
 struct Lead {
   double bytes;
   std::string algorithm;
+  bool within_noise = false;
 };
 
 std::vector<Lead> leads_in(const Measurements& measurements) {
-  std::map<double, std::map<std::string, Seconds>> by_size;
+  std::map<double, std::map<std::string, Measurement>> by_size;
   for (const Measurement& one : measurements)
-    if (one.algorithm != kAutomatic) by_size[one.bytes()][one.algorithm] = one.time;
+    if (one.algorithm != kAutomatic) by_size[one.bytes()][one.algorithm] = one;
   std::vector<Lead> leads;
-  for (const auto& [bytes, times] : by_size) {
-    const auto fastest = std::ranges::min_element(times, {}, [](const auto& entry) { return entry.second; });
-    if (leads.empty() || times.at(leads.back().algorithm) > kClearLead * fastest->second)
-      leads.push_back({bytes, fastest->first});
+  for (const auto& [bytes, all] : by_size) {
+    const Measurement& fastest =
+        std::ranges::min_element(all, {}, [](const auto& entry) { return entry.second.time; })->second;
+    if (leads.empty())
+      leads.push_back({bytes, fastest.algorithm});
+    else if (const Measurement& leader = all.at(leads.back().algorithm); leader.time > kClearLead * fastest.time)
+      leads.push_back(
+          {bytes, fastest.algorithm, leader.time * (1 - leader.noise) < fastest.time * (1 + fastest.noise)});
   }
   return leads;
 }
@@ -60,8 +67,18 @@ std::string lead_table(std::string_view caption, const std::vector<Lead>& leads)
   if (leads.empty()) return {};
   std::string rows;
   for (const Lead& lead : leads)
-    rows += fmt::format("<tr><td>from {}<td>{}", format_bytes(lead.bytes), escape(lead.algorithm));
+    rows += fmt::format("<tr><td>from {}<td>{}{}", format_bytes(lead.bytes), escape(lead.algorithm),
+                        lead.within_noise ? " (within the noise)" : "");
   return fmt::format("<table><caption>{}</caption>{}</table>\n", caption, rows);
+}
+
+std::string describe_noise(const Measurements& measurements) {
+  const auto noisy = std::ranges::count_if(measurements, [](auto& one) { return 1 + one.noise > kClearLead; });
+  const bool too_noisy = static_cast<double>(noisy) > kMostNoisyPoints * static_cast<double>(measurements.size());
+  return fmt::format("<p>{}{} of {} points moved by more than {:.0f}% between their turns.{}</p>\n",
+                     too_noisy ? "<b>The machine was too noisy for these crossovers to mean anything:</b> " : "", noisy,
+                     measurements.size(), 100 * (kClearLead - 1),
+                     too_noisy ? " Measure again while nothing else runs, or with a longer --time." : "");
 }
 
 // The measurements of one collective, type and op, in order of size.
@@ -84,7 +101,7 @@ class Section {
       for (std::size_t index = 1; index < crossovers.size(); ++index)
         plot->marked_sizes.push_back(crossovers[index].bytes);
     }
-    return (shape_.ranks > 1 ? describe_fit() : "") + to_svg(latency) + to_svg(bandwidth) +
+    return (shape_.ranks > 1 ? describe_fit() : "") + describe_noise(measured_) + to_svg(latency) + to_svg(bandwidth) +
            lead_table("Crossovers, measured", leads_in(measured_)) +
            lead_table("Crossovers in the model (dashed)", crossovers);
   }
@@ -115,6 +132,7 @@ class Section {
       for (Measurement one : measured_) {
         if (one.count != nearest || one.algorithm == kNccl || (any_forced && one.algorithm == kAutomatic)) continue;
         one.count = count;
+        one.noise = 0;
         one.time = one.predicted(shape_, model_);
         curves.push_back(one);
       }

@@ -29,7 +29,8 @@ Json to_json(const Measurement& one, const Shape& shape, const Model& model) {
           {"predicted_seconds", one.algorithm == kNccl ? Json() : Json(one.predicted(shape, model).count())},
           {"algbw", one.algorithm_bandwidth() / 1e9},
           {"busbw", one.bus_bandwidth(shape.ranks) / 1e9},
-          {"wrong", one.wrong}};
+          {"wrong", one.wrong},
+          {"noise", one.noise}};
 }
 
 template <class Number>
@@ -49,7 +50,8 @@ Measurement measurement_from(const Json& entry) {
           .algorithm = entry.at("algorithm"),
           .chosen = entry.at("chosen"),
           .time = Seconds(number_in<double>(entry, "seconds", 1e-12, 1e9)),
-          .wrong = entry.at("wrong")};
+          .wrong = entry.at("wrong"),
+          .noise = entry.contains("noise") ? number_in<double>(entry, "noise", 0, 1e15) : 0};
 }
 
 }  // namespace
@@ -87,9 +89,11 @@ Seconds Measurement::predicted(const Shape& shape, const Model& model) const {
 }
 
 std::string Results::conditions() const {
-  return fmt::format("{} rank{} on {} host{}, transport {}{}{}{}", shape.ranks, shape.ranks == 1 ? "" : "s",
-                     shape.hosts, shape.hosts == 1 ? "" : "s", transport, in_place ? ", in place" : "",
-                     shared_buffers ? ", shared buffers" : "", on_device ? ", on GPUs" : "");
+  const auto further = [](const std::string& fact) { return fact.empty() ? "" : ", " + fact; };
+  return fmt::format("{} rank{} on {} host{}, transport {}{}{}{}{}{}", shape.ranks, shape.ranks == 1 ? "" : "s",
+                     shape.hosts, shape.hosts == 1 ? "" : "s", transport_used.empty() ? transport : transport_used,
+                     in_place ? ", in place" : "", shared_buffers ? ", shared buffers" : "",
+                     on_device ? ", on GPUs" : "", further(cpu), further(date));
 }
 
 std::string table_heading(const Measurement& first) {
@@ -113,6 +117,9 @@ std::string to_json(const Results& results, const Model& model) {
                {"ranks", results.shape.ranks},
                {"hosts", results.shape.hosts},
                {"transport", results.transport},
+               {"transport_used", results.transport_used},
+               {"cpu", results.cpu},
+               {"date", results.date},
                {"in_place", results.in_place},
                {"shared_buffers", results.shared_buffers},
                {"device", results.on_device ? "cuda" : "cpu"},
@@ -138,6 +145,9 @@ Results results_from_json(std::string_view text, std::string_view origin) {
         .in_place = file.at("in_place"),
         .shared_buffers = file.at("shared_buffers")};
     results.on_device = file.value("device", "cpu") == "cuda";
+    results.transport_used = file.value("transport_used", "");
+    results.cpu = file.value("cpu", "");
+    results.date = file.value("date", "");
     for (const Json& entry : file.at("results")) {
       place = fmt::format("{}, result {}", origin, results.measurements.size() + 1);
       results.measurements.push_back(measurement_from(entry));

@@ -31,6 +31,7 @@ struct Measurement {
   std::string chosen{};     // as the ledger saw it
   Seconds time{};
   std::uint64_t wrong = 0;  // elements, over all ranks
+  double noise = 0;         // half the range of its turns' medians, as a share of `time`
 
   double bytes() const { return static_cast<double>(count) * static_cast<double>(size_of(type)); }
   /// As in "all_reduce, float32, sum". Measurements that share it belong in one table or plot.
@@ -43,13 +44,17 @@ struct Measurement {
 
 struct Results {
   Shape shape;
-  std::string transport;
+  std::string transport;  // as asked for
   bool in_place = false;
   bool shared_buffers = false;
   std::vector<Measurement> measurements{};
   bool on_device = false;
+  // Empty until it has run, and in files that were written without them.
+  std::string transport_used{};
+  std::string cpu{};   // of rank 0
+  std::string date{};  // on which it ended
 
-  /// As in "4 ranks on 1 host, transport auto, in place".
+  /// As in "4 ranks on 1 host, transport shm, in place, AMD EPYC 7763, 2026-05-04 12:00 UTC".
   std::string conditions() const;
 };
 

@@ -8,11 +8,14 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <set>
+#include <sstream>
 
 #include "algorithms/algorithm.hpp"
 #include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/units.hpp"
+#include "communicator/member.hpp"
 #include "job.hpp"
 
 namespace tutti::cli {
@@ -26,6 +29,12 @@ constexpr Seconds kBurstTime{20e-3};
 constexpr double kMostCallsPerBurst = 100;
 // Within a host, larger calls are timed one by one: a burst would find the input in its readers' caches.
 constexpr std::size_t kBurstBelowBytes = 4096;
+constexpr std::size_t kLongestTransports = 512;  // one rank's names of them
+
+Seconds median_of(std::vector<Seconds> times) {
+  std::ranges::sort(times);
+  return times[(times.size() - 1) / 2];
+}
 
 // One algorithm's rounds.
 class Series {
@@ -46,11 +55,13 @@ class Series {
 
   void take_turn(Seconds budget) {
     int calls = 1;
-    for (int round = 0; round < kMostRoundsPerTurn && budget > Seconds{}; ++round) {
+    const std::ptrdiff_t before = std::ssize(times_);
+    for (int round = 0; round < kMostRoundsPerTurn && (round == 0 || budget > Seconds{}); ++round) {
       if (bursts_ && !times_.empty())
         calls = static_cast<int>(std::clamp(kBurstTime / times_.back(), 1.0, kMostCallsPerBurst));
       budget -= run_round(calls);
     }
+    turns_.push_back(median_of({times_.begin() + before, times_.end()}));
     if (calls == 1)
       check();
     else
@@ -60,15 +71,10 @@ class Series {
   Measurement result(const Workload& workload, std::size_t count, const std::string& algorithm) {
     std::array wrong = {wrong_};
     referee_.all_reduce(wrong, wrong);
-    std::ranges::sort(times_);
-    return {workload.collective,
-            workload.type,
-            workload.op,
-            count,
-            algorithm,
-            chosen_,
-            times_[(times_.size() - 1) / 2],
-            wrong[0]};
+    const Seconds time = median_of(times_);
+    const auto [fastest, slowest] = std::ranges::minmax(turns_);
+    return {workload.collective,           workload.type, workload.op, count, algorithm, chosen_, time, wrong[0],
+            (slowest - fastest) / time / 2};
   }
 
  private:
@@ -107,6 +113,7 @@ class Series {
   bool bursts_;
   std::string chosen_;
   std::vector<Seconds> times_;
+  std::vector<Seconds> turns_;  // the median of each
   std::uint64_t wrong_ = 0;
 };
 
@@ -157,6 +164,24 @@ std::vector<Measurement> Sweeper::measure(const Workload& workload, std::size_t 
   for (std::size_t index = 0; index < all.size(); ++index)
     measurements[index] = all[index].result(workload, count, algorithms[index]);
   return measurements;
+}
+
+std::string Sweeper::transports() {
+  std::set<std::string> names;
+  for (const auto& [algorithm, group] : groups_)
+    for (int peer = 0; peer < group.size(); ++peer) names.insert(group.member().engine().transport(peer));
+  std::string lines;
+  for (const std::string& name : names) lines += name + "\n";
+  lines.resize(kLongestTransports, '\n');
+  std::string all(lines.size() * referee_->size(), '\n');
+  referee_->all_gather({lines.data(), lines.size(), DataType::uint8}, {all.data(), all.size(), DataType::uint8});
+
+  std::istringstream stream(all);
+  for (std::string name; std::getline(stream, name);) names.insert(name);
+  names.erase("");
+  std::string text;
+  for (const std::string& name : names) text += (text.empty() ? "" : " and ") + name;
+  return text.empty() ? "none" : text;
 }
 
 Progress::Progress(const Communicator& world, std::size_t steps)

@@ -29,6 +29,8 @@ class Sweeper {
   /// One measurement for each of `algorithms`, the same on all ranks that take part. The others get none.
   std::vector<Measurement> measure(const Workload& workload, std::size_t count,
                                    std::span<const std::string> algorithms);
+  /// What has carried the calls, as in "shm and tcp". The ranks that take part call it together.
+  std::string transports();
 
  private:
   Seconds time_per_cell_;

@@ -1,11 +1,14 @@
 """`tutti bench`, its report, and `tutti tune`."""
 
+import html
 import json
 import os
 import pty
 import re
 import subprocess
 from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -113,7 +116,10 @@ def test_bad_input_gets_one_message_before_any_rank_starts(tutti, arguments, cau
 def test_the_report_stands_alone_and_overlays_an_edited_earlier_run(tutti, tmp_path):
     sweep = ["-e", "64K", "-f", 16]
     earlier = bench(tutti, *sweep)
-    earlier["transport"] = earlier["results"][0]["algorithm"] = "<script>"
+    for added_later in ("transport_used", "date"):
+        del earlier[added_later]
+    del earlier["results"][0]["noise"]
+    earlier["transport"] = earlier["cpu"] = earlier["results"][0]["algorithm"] = "<script>"
     text = "\ufeff// from last week\n" + json.dumps(earlier, indent=1)
     (tmp_path / "old.json").write_text(text, encoding="utf-8", newline="\r\n")
     tutti("bench", *sweep, *QUICK, "--report", "page.html", "--overlay", "old.json", cwd=tmp_path)
@@ -129,6 +135,17 @@ def test_the_report_stands_alone_and_overlays_an_edited_earlier_run(tutti, tmp_p
         for start in ("ring, 4 B: ", "direct, 64 KiB: ", "earlier: <script>, 8 B: ", "earlier: auto, 128 B: "):
             assert any(hint.startswith(start) for hint in hints), start
         assert len(plot.findall(".//{*}polyline")) >= 6
+
+
+@pytest.mark.parametrize(("asked", "used"), [("auto", "shm"), ("tcp", "tcp")])
+def test_the_report_names_the_cpu_the_date_and_the_transport_used(tutti, tmp_path, asked, used):
+    start = datetime.now(UTC).replace(second=0, microsecond=0)
+    run = bench(tutti, "-e", 8, "--algorithm", "ring", "--transport", asked, "--report", "page.html", cwd=tmp_path)
+    assert (run["transport"], run["transport_used"]) == (asked, used)
+    assert f": {run['cpu']}\n" in Path("/proc/cpuinfo").read_text() or run["cpu"] == os.uname().machine
+    assert start <= datetime.strptime(run["date"], "%Y-%m-%d %H:%M UTC").replace(tzinfo=UTC) <= datetime.now(UTC)
+    page = html.unescape((tmp_path / "page.html").read_text(encoding="utf-8"))
+    assert f"transport {used}, {run['cpu']}, {run['date']}." in page
 
 
 @pytest.mark.parametrize(
