@@ -329,6 +329,28 @@ TUTTI_API tutti_status_t tutti_ledger(tutti_comm_t comm, tutti_ledger_visitor_t 
 /* The same for the sum over every communicator that this process has or had. */
 TUTTI_API tutti_status_t tutti_process_ledger(tutti_ledger_visitor_t visit, void* context);
 
+/* ---- Who is slow ---- */
+
+/* A rank that the others keep waiting for. */
+typedef struct tutti_straggler {
+  int rank;     /* in the group that was asked about */
+  int job_rank; /* in the whole job */
+  const char* host;
+  const char* cause;       /* "late" or "link" */
+  double share;            /* of the time, from 0 to 1, that the others lose to it */
+  double window_seconds;   /* how long a time that was measured over */
+  const char* group;       /* in which they wait */
+  const char* description; /* all this, in a sentence */
+} tutti_straggler_t;
+
+/* The straggler and its strings are valid until the visitor returns. */
+typedef void (*tutti_straggler_visitor_t)(const tutti_straggler_t* straggler, void* context);
+
+/* Calls `visit` on each straggler of this communicator and its subgroups, the costliest first. Not collective. */
+TUTTI_API tutti_status_t tutti_stragglers(tutti_comm_t comm, tutti_straggler_visitor_t visit, void* context);
+/* The same for every job that this process is in. */
+TUTTI_API tutti_status_t tutti_process_stragglers(tutti_straggler_visitor_t visit, void* context);
+
 #ifdef __cplusplus
 }
 #endif

@@ -6,8 +6,9 @@
 
 namespace tutti {
 
-Completer::Completer(const Group& group)
-    : tracer_(group.settings.trace.empty() ? nullptr : std::make_unique<Tracer>(group)) {
+Completer::Completer(const Group& group, const Stats& stats)
+    : tracer_(group.settings.trace.empty() ? nullptr : std::make_unique<Tracer>(group)),
+      meter_(group, [&stats] { return stats.read(); }) {
   if (group.settings.ledger) print_ledger_at_exit(group.rank);
 }
 
@@ -16,9 +17,23 @@ void Completer::complete(PendingCall& pending, const Booking& booking) {
   const Ticks time = now - pending.started;
   const Ticks blocked = pending.operation == nullptr ? time : std::min(time, waited(now) - pending.waited_before);
   booking.account->called(booking.rounds, time, blocked);
+  const bool alone = pending.operation == nullptr && callers_ == 0;
+  meter_.ended(pending.call(), pending.received, now, alone ? time : newly_waited(pending, now));
   if (tracer_) [[unlikely]]
     tracer_->record(pending, booking.algorithm);
   release(pending);
+}
+
+// Calls that overlap count once. A stream, and whoever waits for a collective's callback or tests it, wait where the
+// engine cannot see them, so all of such a call counts. A receive may stand open for a whole job, and does not.
+[[gnu::noinline]] Ticks Completer::newly_waited(const PendingCall& pending, Ticks now) {
+  const Operation* const operation = pending.operation;
+  const bool counts_whole = operation == nullptr || operation->offloaded() != nullptr ||
+                            (!pending.is_message() && (pending.polled || !operation->callbacks.empty()));
+  const Ticks from = std::max(pending.started, std::exchange(metered_at_, now));
+  const Ticks by_callers = std::max(waited(now), metered_) - metered_;
+  metered_ += by_callers;
+  return std::max(by_callers, counts_whole && now > from ? now - from : 0);
 }
 
 void Completer::fail(PendingCall& pending, const Error& error, std::string_view algorithm) {

@@ -4,6 +4,7 @@
 
 #include "engine/operation.hpp"
 #include "engine/trace.hpp"
+#include "watchdog/wait_meter.hpp"
 
 namespace tutti {
 
@@ -11,18 +12,19 @@ namespace tutti {
 /// misses under 0.2 microseconds of it.
 inline constexpr std::size_t kRecordedLate = 4096;
 
-/// Ends calls: enters each in the ledger and the trace, and lets its waiters and callbacks go.
+/// Ends calls: enters each in the ledger, the wait meter and the trace, and lets its waiters and callbacks go.
 class Completer {
  public:
-  explicit Completer(const Group& group);
+  Completer(const Group& group, const Stats& stats);
 
   void posted(const PendingCall& pending) {
     if (pending.kind != PendingCall::Kind::reservation) ++pending_;
     if (pending.kernel != nullptr || pending.pipe != nullptr) ++offloaded_;
   }
-  void start_clock(PendingCall& pending) const {
+  void start_clock(PendingCall& pending) {
     pending.started = ticks();
     if (pending.operation != nullptr) pending.waited_before = waited(pending.started);
+    meter_.began(pending.call(), pending.started);
   }
   void complete(PendingCall& pending, const Booking& booking);
   void fail(PendingCall& pending, const Error& error, std::string_view algorithm);
@@ -40,6 +42,7 @@ class Completer {
 
  private:
   Ticks waited(Ticks now) const { return waited_ + (callers_ > 0 && now > callers_since_ ? now - callers_since_ : 0); }
+  Ticks newly_waited(const PendingCall& pending, Ticks now);
   void release_operation(Operation& operation);
 
   const std::unique_ptr<Tracer> tracer_;  // with TUTTI_TRACE
@@ -48,7 +51,10 @@ class Completer {
   std::uint64_t completions_ = 0;
   int callers_ = 0;
   Ticks callers_since_ = 0;
-  Ticks waited_ = 0;  // before that
+  Ticks waited_ = 0;   // before that
+  Ticks metered_ = 0;  // of waited(), by newly_waited()
+  Ticks metered_at_ = 0;
+  WaitMeter meter_;
 };
 
 }  // namespace tutti

@@ -10,6 +10,7 @@
 
 #include "base/units.hpp"
 #include "os/per_process.hpp"
+#include "watchdog/timing_survey.hpp"
 
 namespace tutti {
 namespace {
@@ -53,7 +54,8 @@ void print_ledger() {
   const int rank = all_stats().rank_to_print;
   if (rank < 0) return;  // a forked child that joined no job
   // In one piece, so that the ranks' tables do not mingle.
-  std::fputs(fmt::format("tutti ledger of rank {}\n{}", rank, to_string(process_ledger())).c_str(), stderr);
+  const std::string table = to_string(process_ledger());
+  std::fputs(fmt::format("tutti ledger of rank {}\n{}{}", rank, table, stragglers_at_exit()).c_str(), stderr);
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ struct QueueContext {
   const Group& group;
   Links& links;
   Stats& stats;
-  Completer completer{group};
+  Completer completer{group, stats};
   // Any thread may set these two.
   std::atomic<Seconds> timeout{group.settings.timeout};
   std::atomic<bool> timeout_from_program{false};

@@ -41,11 +41,11 @@ int parse_rank(std::string_view text, const Shape& shape) {
   return static_cast<int>(rank);
 }
 
-Straggler parse_straggler(std::string_view text, const Shape& shape) {
+LateStart parse_straggler(std::string_view text, const Shape& shape) {
   const std::size_t colon = text.find(':');
   if (colon == std::string_view::npos)
     refuse("\"{}\" is not a straggler. Write 3:2ms for a rank that is late, or 3:4x for one that is slow.", text);
-  Straggler straggler{parse_rank(text.substr(0, colon), shape)};
+  LateStart straggler{parse_rank(text.substr(0, colon), shape)};
   const std::string fault = keyword(text.substr(colon + 1));
   if (!fault.ends_with('x')) return {straggler.rank, parse_time(fault)};
   const auto [end, error] = std::from_chars(fault.data(), &fault.back(), straggler.slowdown);
@@ -55,8 +55,8 @@ Straggler parse_straggler(std::string_view text, const Shape& shape) {
   return straggler;
 }
 
-std::vector<Straggler> parse_stragglers(std::string_view text, const Shape& shape) {
-  std::vector<Straggler> stragglers;
+std::vector<LateStart> parse_stragglers(std::string_view text, const Shape& shape) {
+  std::vector<LateStart> stragglers;
   for (std::size_t begin = 0; begin < text.size();) {
     const std::size_t end = std::min(text.find(',', begin), text.size());
     stragglers.push_back(parse_straggler(text.substr(begin, end - begin), shape));
@@ -106,7 +106,7 @@ Comparison compare(std::string_view collective, const TextOptions& options) {
   const int root = parse_option(options, "root", [&](auto text) { return parse_rank(text, shape); }).value_or(0);
   const auto stragglers = parse_option(options, "stragglers", [&](auto text) { return parse_stragglers(text, shape); });
   if (is_given(options, "simulate") || stragglers)
-    add_simulations({comparison.bytes, root, stragglers.value_or(std::vector<Straggler>{})}, comparison);
+    add_simulations({comparison.bytes, root, stragglers.value_or(std::vector<LateStart>{})}, comparison);
   if (!with_steps) return comparison;
 
   if (shape.ranks > kMostRanksShown)

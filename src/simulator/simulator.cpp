@@ -60,8 +60,8 @@ class Replay {
     }
   }
 
-  Seconds run(const std::vector<Straggler>& stragglers) {
-    for (const Straggler& straggler : stragglers) {
+  Seconds run(const std::vector<LateStart>& stragglers) {
+    for (const LateStart& straggler : stragglers) {
       ranks_[straggler.rank].start += straggler.delay;
       ranks_[straggler.rank].slowdown *= straggler.slowdown;
     }

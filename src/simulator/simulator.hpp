@@ -18,7 +18,7 @@ namespace tutti {
 /// Steps or messages in all ranks' schedules. Each takes about 40 bytes.
 inline constexpr std::uint64_t kLargestSimulation = 40'000'000;
 
-struct Straggler {
+struct LateStart {
   int rank = 0;
   Seconds delay{};      // before it makes the call
   double slowdown = 1;  // of all that it does
@@ -27,7 +27,7 @@ struct Straggler {
 struct Scenario {
   double bytes = 0;  // in a rank's largest buffer
   int root = 0;
-  std::vector<Straggler> stragglers{};
+  std::vector<LateStart> stragglers{};
   /// Larger schedules are not simulated, and tiles are made larger to stay within it.
   std::uint64_t budget = kLargestSimulation;
 };

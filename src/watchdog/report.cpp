@@ -80,8 +80,8 @@ std::optional<Query> decode_query(std::string_view bytes) {
   std::optional<Query> query = unpack<Query>(bytes);
   if (!query) return std::nullopt;
   const Sound sound{query->size};
-  return query->purpose <= Query::Purpose::farewell && sound(query->asker) && sound(query->news) ? std::move(query)
-                                                                                                 : std::nullopt;
+  return query->purpose <= Query::Purpose::timing && sound(query->asker) && sound(query->news) ? std::move(query)
+                                                                                               : std::nullopt;
 }
 
 }  // namespace tutti

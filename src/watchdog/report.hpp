@@ -84,6 +84,7 @@ struct Report {
   bool buffer_full = false;
   bool lone_thread = false;  // the process has one thread that could make calls
   std::optional<Verdict> verdict{};
+  std::string timing{};  // an encoded Timing, if that was asked for
   /// Set by the asker: the rank said the same in the round before, so it was in this state all the time between.
   bool steady = false;
   bool delivering = false;  // likewise: it has departed, but its last bytes may be on the way
@@ -108,6 +109,7 @@ struct Query {
     survey,    // the asker is writing a verdict
     verdict,   // `news` holds one
     farewell,  // `news` is the asker's last report
+    timing,    // the answer has it too; `news` has the asker's, if that is leaving
   };
 
   Purpose purpose = Purpose::look;
@@ -132,7 +134,7 @@ auto fields(Like<Elsewhere> auto& e) { return std::tie(e.description, e.awaited)
 auto fields(Like<Query> auto& q) { return std::tie(q.purpose, q.group, q.size, q.asker, q.sequence, q.news); }
 auto fields(Like<Report> auto& r) {
   return std::tie(r.presence, r.calls, r.history, r.in_collective, r.waits, r.counts, r.tallies, r.elsewhere,
-                  r.buffer_full, r.lone_thread, r.verdict);
+                  r.buffer_full, r.lone_thread, r.verdict, r.timing);
 }
 
 /// The decoders return nothing unless every enum is in range and every rank is below the group's size.

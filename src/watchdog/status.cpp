@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 #include <set>
+#include <utility>
 
 #include "bootstrap/server.hpp"
 #include "rpc/endpoint.hpp"
@@ -26,6 +27,18 @@ std::vector<Attendance> ask_bootstrap_servers(RpcEndpoint& tool) {
   return attendances;
 }
 
+// A group is judged within the largest one around it, whose ranks' waits tell a cause from its victims.
+void add_findings(std::vector<GroupSnapshot>& snapshots) {
+  std::vector<GroupSnapshot*> by_size;
+  for (GroupSnapshot& snapshot : snapshots) by_size.push_back(&snapshot);
+  std::ranges::stable_sort(by_size, std::greater{}, [](const GroupSnapshot* one) { return one->group.size(); });
+  std::map<std::uint64_t, Slowdowns> findings;
+  for (GroupSnapshot* snapshot : by_size) {
+    if (!findings.contains(snapshot->group.id)) findings.merge(find_stragglers(snapshot->group, snapshot->timings));
+    snapshot->findings = findings[snapshot->group.id];
+  }
+}
+
 }  // namespace
 
 std::optional<GroupSnapshot> to_snapshot(const Status& status) {
@@ -35,6 +48,7 @@ std::optional<GroupSnapshot> to_snapshot(const Status& status) {
   for (const Status::Rank& rank : status.ranks) {
     std::optional<Report> report = decode_report(rank.report, static_cast<int>(status.ranks.size()));
     if (!report) return std::nullopt;
+    snapshot.timings.push_back(decode_timing(std::exchange(report->timing, {})));
     snapshot.reports[static_cast<int>(peers.size())] = std::move(*report);
     peers.push_back(rank.address);
   }
@@ -42,19 +56,20 @@ std::optional<GroupSnapshot> to_snapshot(const Status& status) {
   return status.ranks.empty() ? std::nullopt : std::optional(std::move(snapshot));
 }
 
-std::optional<Verdict> assess(GroupSnapshot snapshot) {
+std::optional<Verdict> assess(const GroupSnapshot& snapshot) {
+  Group group = snapshot.group;
   const Wait* longest = nullptr;
   for (const auto& [rank, report] : snapshot.reports) {
     if (report.verdict) return report.verdict;
     for (const Wait& wait : report.waits)
       if (longest == nullptr || wait.milliseconds > longest->milliseconds) {
         longest = &wait;
-        snapshot.group.rank = rank;
+        group.rank = rank;
       }
   }
-  if (const auto mismatch = find_mismatch(snapshot.group, snapshot.reports)) return mismatch->verdict;
+  if (const auto mismatch = find_mismatch(group, snapshot.reports)) return mismatch->verdict;
   if (longest == nullptr) return std::nullopt;
-  return explain(snapshot.group, snapshot.reports, *longest);
+  return explain(group, snapshot.reports, *longest);
 }
 
 HostSnapshot snapshot_host() {
@@ -86,6 +101,7 @@ HostSnapshot snapshot_host() {
   std::stable_sort(host.groups.begin(), host.groups.end(), [](const GroupSnapshot& a, const GroupSnapshot& b) {
     return std::pair(a.group.peer(0).pid, -a.group.size()) < std::pair(b.group.peer(0).pid, -b.group.size());
   });
+  add_findings(host.groups);
   host.unexplained = static_cast<int>(silent.size());
   return host;
 }

@@ -9,6 +9,7 @@
 #include "bootstrap/protocol.hpp"
 #include "rpc/group.hpp"
 #include "watchdog/report.hpp"
+#include "watchdog/stragglers.hpp"
 
 namespace tutti {
 
@@ -35,13 +36,15 @@ auto fields(Like<Status> auto& it) { return std::tie(it.groups, it.name, it.rank
 struct GroupSnapshot {
   Group group;
   Reports reports;
+  std::vector<Timing> timings{};  // by rank; empty of one that did not answer
+  Slowdowns findings{};
 };
 
 /// Nothing, if the status shows no group or is malformed.
 std::optional<GroupSnapshot> to_snapshot(const Status& status);
 
 /// What has gone wrong in the group or what it waits for, if anything.
-std::optional<Verdict> assess(GroupSnapshot snapshot);
+std::optional<Verdict> assess(const GroupSnapshot& snapshot);
 
 struct HostSnapshot {
   std::vector<GroupSnapshot> groups;

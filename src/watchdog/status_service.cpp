@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "os/callers.hpp"
 #include "watchdog/status.hpp"
+#include "watchdog/timing_survey.hpp"
 #include "watchdog/wording.hpp"
 
 namespace tutti {
@@ -84,7 +85,12 @@ std::string StatusService::answer(std::string_view question) {
     if (query->size != entry->second.group.size()) return encode(Report{});
     entry->second.hear(*query);
     const bool thorough = query->purpose == Query::Purpose::survey;
-    return encode(report(query->group, thorough ? std::nullopt : std::optional(query->sequence)));
+    Report own = report(query->group, thorough ? std::nullopt : std::optional(query->sequence));
+    if (!query->news.timing.empty())
+      keep_last_timing(entry->second.group, query->asker, query->news.timing);
+    else if (query->purpose == Query::Purpose::timing)
+      own.timing = timing_of(entry->second.group);
+    return encode(own);
   }
   const auto past = std::ranges::find(withdrawn_, query->group, &Withdrawn::group);
   if (past == withdrawn_.end()) return encode(Report{.presence = Presence::not_yet});
@@ -100,11 +106,13 @@ void StatusService::show_status(std::uint64_t id, const RpcEndpoint::Reply& repl
   const Group& group = entries_.at(id).group;
   status.name = group.name;
   for (int rank = 0; rank < group.size(); ++rank) status.ranks.push_back({group.peer(rank)});
-  status.ranks[group.rank].report = encode(report(id));
+  Report own = report(id);
+  own.timing = timing_of(group);
+  status.ranks[group.rank].report = encode(own);
   if (group.size() == 1) return reply({pack(status)}, {});
 
   const auto survey = surveys_.emplace(surveys_.end());
-  survey->emplace(endpoint_.get(), group, others(group), Query{}, kStatusTimeout,
+  survey->emplace(endpoint_.get(), group, others(group), Query{Query::Purpose::timing}, kStatusTimeout,
                   [this, survey, status, reply]() mutable {
                     for (const auto& [rank, report] : (*survey)->reports()) status.ranks[rank].report = encode(report);
                     reply({pack(status)}, {});

@@ -42,7 +42,7 @@ TEST(Simulator, RanksOfAHostShareItsLink) {
 
 TEST(Simulator, ALateRankDelaysOnlyThoseThatDependOnIt) {
   const Topology topology = Topology::uniform(8, 1);
-  const std::vector<Straggler> last_is_late{{.rank = 7, .delay = 1ms}};
+  const std::vector<LateStart> last_is_late{{.rank = 7, .delay = 1ms}};
   EXPECT_NEAR(seconds(all_reduce, "ring", topology, {8, 0, last_is_late}), 1e-3 + 14 * kAlpha, 1e-8);
   EXPECT_NEAR(seconds(broadcast, "chain", topology, {8, 0, last_is_late}), 1e-3, 1e-8);
   EXPECT_NEAR(seconds(broadcast, "chain", topology, {8, 7, last_is_late}), 1e-3 + 7 * kAlpha, 1e-8);

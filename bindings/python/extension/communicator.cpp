@@ -2,6 +2,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <tutti/stragglers.hpp>
 
 #include <limits>
 
@@ -189,6 +190,7 @@ void define_state(nb::class_<Handle, Target>& type) {
                      const std::optional<Error> error = self.get().error();
                      return error ? to_python(*error) : nb::none();
                    })
+      .def("stragglers", [](const Handle& self) { return self.block([](auto& group) { return stragglers(group); }); })
       .def("ledger",
            [](const Handle& self) {
              return make_ledger(

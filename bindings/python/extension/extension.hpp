@@ -13,6 +13,7 @@ namespace nb = nanobind;
 
 void define_communicator(nb::module_& module);
 void define_ledger(nb::module_& module);
+void define_stragglers(nb::module_& module);
 
 /// An instance of the class in tutti.errors that belongs to the error's kind.
 nb::object to_python(const Error& error);

@@ -72,5 +72,6 @@ NB_MODULE(_core, module) {
   module.def("explain", tutti::explain, nb::call_guard<WithoutGil>());
   module.def("plan", tutti::plan, nb::call_guard<WithoutGil>());
   define_ledger(module);
+  define_stragglers(module);
   define_communicator(module);
 }

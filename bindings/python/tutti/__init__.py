@@ -30,6 +30,7 @@ __all__ = [
     "RankLost",
     "Received",
     "Request",
+    "Straggler",
     "SystemFailure",
     "Timeout",
     "Traffic",
@@ -42,6 +43,7 @@ __all__ = [
     "ledger",
     "library_dir",
     "plan",
+    "stragglers",
     "unique_id",
 ]
 
@@ -55,11 +57,13 @@ if TYPE_CHECKING:
         LedgerEntry,
         Received,
         Request,
+        Straggler,
         Traffic,
         __version__,
         init,
         join,
         ledger,
+        stragglers,
         unique_id,
     )
 else:

@@ -49,6 +49,9 @@ def unique_id() -> str:
 def ledger() -> Ledger:
     """What every communicator of this process has cost, torch's groups included."""
 
+def stragglers() -> list[Straggler]:
+    """The ranks that the others keep waiting for, in every job of this process, torch's included. Not collective."""
+
 def _borrow(lent: object, /) -> Communicator: ...
 def _ledger_of(read: Callable[[], Ledger], /) -> Ledger: ...
 def explain(collective: str, flags: Mapping[str, str], /) -> str: ...
@@ -274,6 +277,9 @@ class Communicator(Calls[None, Received]):
     def ledger(self) -> Ledger:
         """What this rank's calls on this communicator have cost."""
 
+    def stragglers(self) -> list[Straggler]:
+        """The ranks that the others keep waiting for, here or in a subgroup, the costliest first. Not collective."""
+
     def abort(self, reason: str = "") -> None:
         """Fails every pending and later call, on all ranks."""
 
@@ -282,6 +288,28 @@ class Communicator(Calls[None, Received]):
 
     def __enter__(self) -> Self: ...
     def __exit__(self, *exception: object) -> None: ...
+
+class Straggler:
+    @property
+    def rank(self) -> int: ...
+    @property
+    def job_rank(self) -> int: ...
+    @property
+    def host(self) -> str: ...
+    @property
+    def cause(self) -> Literal["late", "link"]: ...
+    @property
+    def share(self) -> float:
+        """The share of the time, from 0 to 1, that the others lose to it."""
+
+    @property
+    def window_seconds(self) -> float: ...
+    @property
+    def group(self) -> str:
+        """The name of the group in which they wait."""
+
+    @property
+    def description(self) -> str: ...
 
 class Traffic:
     @property

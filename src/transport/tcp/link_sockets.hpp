@@ -1,5 +1,8 @@
 #pragma once
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <map>
@@ -32,10 +35,28 @@ class LinkSockets {
     auto& self = per_process<LinkSockets>();
     const std::lock_guard lock(self.mutex_);
     const auto links = self.sockets_.find(&group);
-    return links != self.sockets_.end() && std::ranges::any_of(links->second[peer], is_open_and_empty);
+    if (links == self.sockets_.end()) return false;
+    std::ranges::for_each(links->second[peer], probe);
+    return std::ranges::any_of(links->second[peer], is_open_and_empty);
+  }
+
+  /// Calls visit(peer, socket).
+  static void for_each(const Group& group, const auto& visit) {
+    auto& self = per_process<LinkSockets>();
+    const std::lock_guard lock(self.mutex_);
+    const auto links = self.sockets_.find(&group);
+    if (links == self.sockets_.end()) return;
+    for (const auto& [peer, sockets] : links->second)
+      for (const int socket : sockets) visit(peer, socket);
   }
 
  private:
+  // If only the peer's end was reset, its close never comes. Its host then answers a keep-alive probe with a reset.
+  static void probe(int socket) {
+    constexpr int kIdleSeconds = 1;  // the kernel's least
+    setsockopt(socket, IPPROTO_TCP, TCP_KEEPIDLE, &kIdleSeconds, sizeof(kIdleSeconds));
+  }
+
   std::mutex mutex_;
   std::map<const Group*, std::map<int, std::vector<int>>> sockets_;
 };
