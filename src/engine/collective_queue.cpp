@@ -46,6 +46,8 @@ bool CollectiveQueue::advance() {
   bool unrecorded = false;
   if (booking_ == nullptr) {
     pending.number = ++sequence_;
+    if (pending.checked.signature.uneven && sized_ && SizedAllToAll::serves(pending.checked.signature)) [[unlikely]]
+      return begin_sized(pending);
     unrecorded =
         std::max(pending.call().input.count, pending.call().output.count) * size_of(pending.checked.signature.type) <=
         kRecordedLate;
@@ -70,6 +72,7 @@ bool CollectiveQueue::advance() {
 }
 
 [[gnu::noinline]] bool CollectiveQueue::advance_other(PendingCall& pending) {
+  if (pending.kind == PendingCall::Kind::sized) return advance_sized(pending);
   if (pending.kind == PendingCall::Kind::reservation) return false;
   if (pending.kind == PendingCall::Kind::fence) {
     release(pending);
@@ -87,6 +90,39 @@ bool CollectiveQueue::advance() {
   if (kernel.finished()) return end(pending);
   if (kernel.kernel_moved() || moved) clock_.restart();
   if (const auto peer = kernel.contradiction()) contradicted(pending, {*peer, false});
+  return moved;
+}
+
+[[gnu::noinline]] bool CollectiveQueue::begin_sized(PendingCall& pending) {
+  static constexpr Booking kNotYetChosen{};
+  pending.kind = PendingCall::Kind::sized;
+  record(pending);
+  booking_ = &kNotYetChosen;
+  unconnected_ = &sized_->agree(pending.checked);
+  return advance_sized(pending);
+}
+
+bool CollectiveQueue::advance_sized(PendingCall& pending) {
+  if (unconnected_ != nullptr) {
+    if (!connect(*unconnected_, context_.links, lane_)) return false;
+    const Call& call = sized_->current();
+    executor_.start(
+        *std::exchange(unconnected_, nullptr),
+        {call.input.data, call.output.data, static_cast<std::uint32_t>(sequence_), pending.options->origin});
+  }
+  const bool moved = executor_.advance();
+  if (moved) clock_.restart();
+  if (executor_.contradiction()) contradicted(pending, *executor_.contradiction());
+  if (!executor_.finished()) return moved;
+  if (sized_->is_agreeing()) {
+    Planner::Entry& entry = sized_->exchange(pending.checked);
+    booking_ = &entry.booking;
+    unconnected_ = &entry.plan;
+    return true;
+  }
+  const std::optional<int> sender = sized_->finish(pending.checked);
+  if (!sender) return end(pending);
+  contradicted(pending, {*sender, false});
   return moved;
 }
 

@@ -3,6 +3,7 @@
 #include "engine/executor.hpp"
 #include "engine/planner.hpp"
 #include "engine/queue_context.hpp"
+#include "engine/sized_all_to_all.hpp"
 #include "engine/stall_clock.hpp"
 
 namespace tutti {
@@ -30,6 +31,8 @@ class CollectiveQueue {
 
  private:
   bool advance_other(PendingCall& pending);
+  bool begin_sized(PendingCall& pending);
+  bool advance_sized(PendingCall& pending);
   void record(PendingCall& pending);
   void note_counts(const Call& call);
   bool end(PendingCall& pending);
@@ -40,6 +43,7 @@ class CollectiveQueue {
   Watchdog& watchdog_;
   const Lane lane_;
   Planner planner_;
+  std::unique_ptr<SizedAllToAll> sized_ = SizedAllToAll::where_it_pays(context_.group, planner_);
   Executor executor_;
   StallClock clock_{context_};
 

@@ -24,6 +24,7 @@ inline constexpr CallOptions kNoOptions{};
 struct PendingCall {
   enum class Kind : std::uint8_t {
     call,
+    sized,        // a call that has begun as a SizedAllToAll
     reservation,  // holds up the collectives behind it until it is released
     fence,        // completes when the collectives ahead of it have
   };
