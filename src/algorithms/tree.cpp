@@ -27,13 +27,21 @@ Schedule broadcast(const Team& team) { return broadcast_down(binomial_node(team)
 Schedule reduce(const Team& team) { return reduce_up(binomial_node(team)); }
 Schedule all_reduce(const Team& team) { return then(reduce(team), broadcast(team)); }
 
-/// The longer of the deepest path and the root's dealings with all its children.
+/// From the first `inside` of all members to the others: one for each zero among the bits of the last of them.
+int edges_leaving(std::int64_t inside, std::int64_t members) {
+  int edges = 0;
+  for (std::int64_t bit = 1; bit < members; bit *= 2)
+    if (((inside - 1) & bit) == 0 && ((inside - 1) & -bit) + bit < members) ++edges;
+  return edges;
+}
+
+/// The longer of the deepest path and the dealings of the root, and of each domain around it, with all its children.
 Cost one_way_cost(const Pricing& call, Round hop) {
   Cost cost = call.relayed(hop, tree_depth);
   for (const Level level : kAllLevels) {
     if (!call.shape().has(level)) continue;
     hop.reach = level;
-    hop.peers = floor_log2(2 * call.shape().domains(level) - 1);
+    hop.peers = edges_leaving(call.shape().ranks_in(level), call.shape().ranks);
     if (hop.peers > 0) cost = at_once(cost, call.round(hop));
   }
   return cost;
