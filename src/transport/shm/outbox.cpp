@@ -1,6 +1,7 @@
 #include "transport/shm/outbox.hpp"
 
 #include "base/error.hpp"
+#include "os/cpus.hpp"
 #include "transport/shm/heap.hpp"
 #include "transport/shm/shm_link.hpp"
 
@@ -15,6 +16,8 @@ Outbox::Outbox(int local_rank, int local_size)
       readers_(segment_.links() * shm::kSlots) {
   if (!file_) throw_errno("make shared memory");
   mapping_ = Mapping(file_);  // all zeros, which is the initial state of every part
+  // A reader may touch a page first, and would draw it to its own node.
+  if (const std::optional<int> node = own_numa_node()) prefer_numa_node({mapping_.data(), mapping_.size()}, *node);
 }
 
 std::shared_ptr<Outbox> Outbox::create(int local_rank, int local_size) {
