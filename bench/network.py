@@ -5,6 +5,8 @@
   bench/network.py hierarchy     2 hosts of 2 and of 4 ranks, in blocks and round-robin, against Gloo
   bench/network.py striping      2 hosts with 1 and with 2 interfaces
   bench/network.py capped-flows  2 and 4 hosts whose links allow each connection a quarter of their rate
+  bench/network.py sites         6 hosts dealt in turn to two sites, before and after `tutti tune`; try --size 8M
+  bench/network.py experts       2 hosts of 4 ranks: a mixture-of-experts layer under PyTorch, against Gloo
   bench/network.py scale         8 and 64 ranks, 4 to a host: start-up time, descriptors and memory
   bench/network.py faults        4 hosts: 1% packet loss, and then one host cut off
 
@@ -17,6 +19,7 @@ import json
 import os
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -39,8 +42,8 @@ def reports(outcomes: list[Outcome]) -> list[dict[str, Any]]:
     return [json.loads(outcome.stdout.splitlines()[-1]) for outcome in outcomes]
 
 
-def typical_seconds(ranks: list[dict[str, Any]]) -> float:
-    return float(statistics.median(map(max, zip(*(rank["seconds"] for rank in ranks), strict=True))))
+def typical_seconds(ranks: list[dict[str, Any]], key: str = "seconds") -> float:
+    return float(statistics.median(map(max, zip(*(rank[key] for rank in ranks), strict=True))))
 
 
 def print_row(cells: Iterable[object]) -> None:
@@ -122,6 +125,35 @@ def capped_flows(options: argparse.Namespace) -> None:
         against_gloo(options, hosts, 1, "block")
 
 
+def sites(options: argparse.Namespace) -> None:
+    once = options.size * 8 / (options.uplink_megabits * 1e6)
+    print(f"all_reduce of {options.size} bytes on links of {options.megabits} Mbit/s")
+    print(f"To cross the {options.uplink_megabits} Mbit/s between the sites once takes {once * 1e3:.1f} ms.")
+    command: Command = [options.build / "bin/time_cluster", str(options.size), str(options.calls)]
+    with shaped(options, 6) as cluster, tempfile.TemporaryDirectory() as folder:
+        uplink = cluster.put_behind_uplink([1, 3, 5], rate=f"{options.uplink_megabits}mbit")
+        tuning = cluster.run([options.build / "bin/tutti", "tune", "-o", f"{folder}/profile.json"], timeout=600)
+        print(tuning[0].stdout + tuning[0].stderr)
+        print_row(["profile", "ms", "crossings", "sent"])
+        for profile in ("", f"{folder}/profile.json"):
+            before = cluster.bytes_through(uplink)
+            seconds = typical_seconds(reports(cluster.run(command, env={"TUTTI_PROFILE": profile}, timeout=600)))
+            sent = (cluster.bytes_through(uplink) - before) / (1 + options.calls) / options.size
+            print_row(["tuned" if profile else "none", f"{seconds * 1e3:.1f}", f"{seconds / once:.2f}", f"{sent:.3f}"])
+
+
+def experts(options: argparse.Namespace) -> None:
+    command = [options.python, ROOT / "bench/time_experts.py", *map(str, [options.calls, *options.tokens])]
+    environment = {**GLOO_ENVIRONMENT, "PYTHONPATH": str(options.build / "python")}
+    with shaped(options, 2) as cluster:
+        ranks = reports(cluster.run(command, 4, env=environment, timeout=600))
+    print(f"One pass through a layer of 8 experts, on links of {options.megabits} Mbit/s")
+    print_row(["tokens/rank", "tutti ms", "gloo ms", "ratio"])
+    for tokens in options.tokens:
+        ours, theirs = (typical_seconds(ranks, f"{library} {tokens}") for library in ("tutti", "gloo"))
+        print_row([tokens, f"{ours * 1e3:.2f}", f"{theirs * 1e3:.2f}", f"{theirs / ours:.2f}x"])
+
+
 def scale(options: argparse.Namespace) -> None:
     print("The most that any rank needs, after a 1 MiB all_reduce (a) and then an all_to_all (b). Memory is PSS.")
     print_row(["ranks", "hosts", "start-up s", "fds (a)", "MiB (a)", "fds (b)", "MiB (b)"])
@@ -159,6 +191,8 @@ EXPERIMENTS = {
     "hierarchy": hierarchy,
     "striping": striping,
     "capped-flows": capped_flows,
+    "sites": sites,
+    "experts": experts,
     "scale": scale,
     "faults": faults,
 }
@@ -171,6 +205,8 @@ def main() -> None:
     parser.add_argument("--size", type=size, default=32 << 20, help="of the buffer (default: 32M)")
     parser.add_argument("--calls", type=positive, default=5)
     parser.add_argument("--ranks-per-host", type=positive, nargs="+", default=[2, 4], help="for hierarchy")
+    parser.add_argument("--uplink-megabits", type=positive, default=200, help="for sites")
+    parser.add_argument("--tokens", type=positive, nargs="+", default=[1, 8, 64, 1024], help="per rank, for experts")
     parser.add_argument("--python", type=Path, default=sys.executable, help="one that has PyTorch, for Gloo")
     parser.add_argument("--build", type=Path, help="a finished build of Tutti (default: build build/release)")
     options = parser.parse_args()

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "pairs.hpp"
 #include "rpc/group.hpp"
 
 namespace tutti::cli {
@@ -25,13 +26,6 @@ auto fields(Like<Checkup> auto& it) {
   return std::tie(it.cpus, it.quota_millicpus, it.ranks_per_cpu, it.cache_bytes, it.open_files, it.locked_bytes,
                   it.transports, it.obstacles);
 }
-
-struct PairSpeed {
-  int one = 0;
-  int other = 0;
-  double latency = 0;  // one way, in seconds
-  double bytes_per_second = 0;
-};
 
 struct Software {
   std::string text;  // a section of the report

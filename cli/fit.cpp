@@ -27,15 +27,20 @@ std::vector<Scale> figures_of(const Shape& shape) {
             [](Model& model, double factor) { model.between_hosts.overhead *= factor; },
             [](Model& model, double factor) { model.congestion = std::min(model.congestion * factor, 1.0); },
             [](Model& model, double factor) { model.burst = std::max(model.burst, kPacketBytes) * factor; }};
-  return {[](Model& model, double factor) { model.within_host.bandwidth *= factor; },
-          [](Model& model, double factor) { model.within_host.latency *= factor; },
-          [](Model& model, double factor) { model.within_host.overhead *= factor; },
-          [](Model& model, double factor) { model.reduction_bandwidth *= factor; },
-          [](Model& model, double factor) { model.per_message *= factor; },
-          [](Model& model, double factor) {
-            model.memory_slowdown = std::clamp(model.memory_slowdown * factor, 1.0, 10.0);
-          },
-          [](Model& model, double factor) { model.cache = std::max(model.cache * factor, kSmallestCache); }};
+  std::vector<Scale> figures = {
+      [](Model& model, double factor) { model.within_host.bandwidth *= factor; },
+      [](Model& model, double factor) { model.within_host.latency *= factor; },
+      [](Model& model, double factor) { model.within_host.overhead *= factor; },
+      [](Model& model, double factor) { model.reduction_bandwidth *= factor; },
+      [](Model& model, double factor) { model.per_message *= factor; },
+      [](Model& model, double factor) {
+        model.memory_slowdown = std::clamp(model.memory_slowdown * factor, 1.0, 10.0);
+      },
+      [](Model& model, double factor) { model.cache = std::max(model.cache * factor, kSmallestCache); }};
+  if (shape.has(Level::socket))
+    figures.insert(figures.end(), {[](Model& model, double factor) { model.between_sockets.bandwidth *= factor; },
+                                   [](Model& model, double factor) { model.between_sockets.latency *= factor; }});
+  return figures;
 }
 
 /// The algorithms that were measured for one call.

@@ -1,14 +1,18 @@
-// Measures the ranks of one host alone, which gives the tier within hosts, and then all ranks, for the tier between.
+// Measures from the inside out: the ranks of one host alone, which gives the tier within hosts; then those of one rack
+// or site, or all ranks where there are none, for the tier between hosts; then the uplinks above.
 #include <algorithm>
 #include <cstdlib>
 
 #include "base/units.hpp"
+#include "bootstrap/locate_hosts.hpp"
 #include "command.hpp"
+#include "communicator/member.hpp"
 #include "cost/profile.hpp"
 #include "fit.hpp"
 #include "job.hpp"
 #include "os/files.hpp"
 #include "sweep.hpp"
+#include "tiers.hpp"
 
 namespace tutti::cli {
 namespace {
@@ -28,9 +32,10 @@ struct TuneFlags {
 };
 
 std::vector<Measurement> measure(Communicator& world, std::span<const int> ranks, std::uint64_t largest) {
-  const int size = ranks.empty() ? world.size() : static_cast<int>(ranks.size());
+  const int size = static_cast<int>(ranks.size());
   const std::vector<std::uint64_t> sizes = geometric_sizes(kSmallest, largest, kFactor);
-  Sweeper sweeper(world, algorithms_of(kCollectivesToFit), kTimePerCell, ranks);
+  Sweeper sweeper(world, algorithms_of(kCollectivesToFit), kTimePerCell,
+                  size == world.size() ? std::span<const int>() : ranks);
   Progress progress(world, kCollectivesToFit.size() * sizes.size());
   std::vector<Measurement> all;
   for (const Collective collective : kCollectivesToFit) {
@@ -49,36 +54,67 @@ std::vector<Measurement> measure(Communicator& world, std::span<const int> ranks
   return all;
 }
 
-// `ranks` are those of one host, or none for the whole job. The result reaches every rank.
-Model tune_tier(Communicator& world, std::span<const int> ranks, std::uint64_t largest, Model model) {
+void report(const Communicator& world, std::string_view title, const Tier& tier, std::string_view remark) {
+  if (world.rank() == 0)
+    fmt::print("{:<15}latency {}, bandwidth {}; {}\n", title, format_time(tier.latency),
+               format_bandwidth(tier.bandwidth), remark);
+}
+
+/// The first of those with the most domains of `unit`.
+std::span<const int> fullest(const Topology& topology, Level level, Level unit) {
+  std::span<const int> found = topology.ranks_in(level, 0);
+  for (int domain = 1; domain < topology.domains(level); ++domain)
+    if (topology.domains_among(unit, topology.ranks_in(level, domain)) > topology.domains_among(unit, found))
+      found = topology.ranks_in(level, domain);
+  return found;
+}
+
+// Fits the slowest tier among `ranks`. The result reaches every rank.
+Model tune_tier(Communicator& world, const Topology& topology, std::span<const int> ranks, std::uint64_t largest,
+                Model model) {
   const std::vector<Measurement> measurements = measure(world, ranks, largest);
-  const Shape shape = ranks.empty() ? shape_of(topology_of(world)) : Shape{std::ssize(ranks), 1, std::ssize(ranks)};
-  const int fitter = ranks.empty() ? 0 : ranks.front();
-  if (world.rank() == fitter) model = fit(model, shape, measurements);
+  const Shape shape = shape_of(topology.among(ranks));
+  if (world.rank() == ranks.front()) model = fit(model, shape, measurements);
   struct {
     Model model;
     double error;
   } found{model, median_error(model, shape, measurements)};
-  world.broadcast(std::as_writable_bytes(std::span(&found, 1)), fitter);
-  const Tier& tier = ranks.empty() ? found.model.between_hosts : found.model.within_host;
-  if (world.rank() == 0)
-    fmt::print("{:<15}latency {}, bandwidth {}; the model is a median of {:.0f}% off the measurements\n",
-               ranks.empty() ? "Between hosts" : "Within a host", format_time(tier.latency),
-               format_bandwidth(tier.bandwidth), found.error * 100);
+  world.broadcast(std::as_writable_bytes(std::span(&found, 1)), ranks.front());
+  report(world, shape.hosts > 1 ? "Between hosts" : "Within a host",
+         shape.hosts > 1 ? found.model.between_hosts : found.model.within_host,
+         fmt::format("the model is a median of {:.0f}% off the measurements", found.error * 100));
   return found.model;
 }
 
+void tune_uplinks(Communicator& world, const FoundTiers& found, Model& model) {
+  for (const Level level : kAboveHost) {
+    if (!found.topology.has(level)) continue;
+    const PairSpeed& pair = found.slowest[level];
+    model.uplink(level) = {std::max(Seconds(pair.latency), model.between_hosts.latency),
+                           measure_uplink(world, found.topology, level, pair), model.between_hosts.overhead};
+    report(world, "Between " + plural_key(level), model.uplink(level),
+           fmt::format("{} {}, the largest of {} hosts", found.topology.domains(level), plural_key(level),
+                       shape_of(found.topology).others[level].size));
+  }
+}
+
 int tune(Communicator& world, const std::string& output, std::uint64_t largest) {
-  const Topology topology = topology_of(world);
-  int fullest = 0;
-  while (std::ssize(topology.ranks_on(fullest)) < topology.most_ranks_on_a_host()) ++fullest;
+  const FoundTiers found = find_tiers(world, topology_of(world));
+  const Topology& topology = found.topology;
+  const auto lowest = std::ranges::upper_bound(topology.levels(), Level::host);
+  const auto near_hosts =
+      lowest == topology.levels().end() ? topology.order() : fullest(topology, *lowest, Level::host);
   Model model = untuned_model(world);
-  if (topology.most_ranks_on_a_host() > 1) model = tune_tier(world, topology.ranks_on(fullest), largest, model);
-  if (topology.hosts() > 1) model = tune_tier(world, {}, largest, model);
+  if (topology.most_ranks_on_a_host() > 1)
+    model = tune_tier(world, topology, fullest(topology, Level::host, Level::rank), largest, model);
+  if (topology.hosts() > 1) model = tune_tier(world, topology, near_hosts, largest, model);
+  tune_uplinks(world, found, model);
   if (world.rank() != 0) return 0;
-  write_file(output, format_profile(model, topology));
+  write_file(output, format_profile(model, topology, distinct_labels(world.member().group(), topology)));
   if (topology.most_ranks_on_a_host() == 1) fmt::print("Within a host  not measured: each host has one rank\n");
   if (topology.hosts() == 1) fmt::print("Between hosts  not measured: all ranks are on one host\n");
+  if (topology.hosts() > kMostHostsForTiers)
+    fmt::print("Racks and sites are sought among up to {} hosts. Add any to the file.\n", kMostHostsForTiers);
   fmt::print("Saved. Use it with TUTTI_PROFILE={}\n", output);
   return 0;
 }

@@ -105,9 +105,10 @@ def test_the_pictures_of_the_primitives_are_the_demos(tutti):
             assert picture in (".", buffer.strip("[]").replace(",", " ")), name
 
 
-def test_the_topology_file_is_read(tutti, tmp_path):
-    (path := tmp_path / "cluster.json").write_text(*blocks("docs/explain.md", "jsonc"))
-    assert "20 ranks, on 3 hosts" in tutti("explain", "barrier", "--topology", path).stdout
+def test_the_topology_files_are_read(tutti, tmp_path):
+    for text, places in zip(blocks("docs/explain.md", "jsonc"), ["20 ranks, on 3 hosts", "in 2 sites"], strict=True):
+        (path := tmp_path / "cluster.json").write_text(text)
+        assert places in tutti("explain", "barrier", "--topology", path).stdout
 
 
 def test_the_new_algorithm_compiles():

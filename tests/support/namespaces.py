@@ -115,6 +115,10 @@ def wait_all(ranks: Sequence[Rank], timeout: float) -> list[Outcome]:
     return [rank.wait(max(deadline - time.monotonic(), 0)) for rank in ranks]
 
 
+def bucket(rate: str) -> str:
+    return f"root tbf rate {rate} burst {BURST} latency {QUEUE}"
+
+
 def deal(ranks_per_host: Sequence[int], order: Order) -> list[int]:
     """The host of each rank."""
     places = [(local_rank, host) for host, ranks in enumerate(ranks_per_host) for local_rank in range(ranks)]
@@ -153,9 +157,8 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
         return f"fd77:{interface + 1}::{host + 1}" if ipv6 or not self._ipv4 else f"10.77.{interface}.{host + 1}"
 
     def shape(self, host: int, rate: str) -> None:
-        bucket = f"root tbf rate {rate} burst {BURST} latency {QUEUE}"
-        self.hosts[host].batch("tc", [f"qdisc replace dev eth{net} {bucket}" for net in self._networks])
-        self._switch.batch("tc", [f"qdisc replace dev port{host}-{net} {bucket}" for net in self._networks])
+        self.hosts[host].batch("tc", [f"qdisc replace dev eth{net} {bucket(rate)}" for net in self._networks])
+        self._switch.batch("tc", [f"qdisc replace dev port{host}-{net} {bucket(rate)}" for net in self._networks])
 
     def cap_flows(self, rate: str, per_flow: str) -> None:
         """Limits what each interface sends to `rate`, and each TCP connection in that to `per_flow`.
@@ -176,6 +179,23 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
         for host in self.hosts:
             host.batch("tc", lines)
             host.run("nft", "-f", "-", stdin=table)
+
+    def put_behind_uplink(self, hosts: Sequence[int], *, rate: str) -> str:
+        """Moves `hosts` to a switch of their own, which one link joins to the rest. Returns that link's name."""
+        inner, outer, bridge = (f"{name}{hosts[0]}" for name in ("up", "down", "site"))
+        wiring = [
+            f"link add {bridge} up type bridge mcast_snooping 0",
+            f"link add {inner} type veth peer name {outer}",
+            f"link set {outer} master bridge0 up",
+        ]
+        ports = [inner, *(f"port{host}-0" for host in hosts)]
+        self._switch.batch("ip", wiring + [f"link set {port} master {bridge} up" for port in ports])
+        self._switch.batch("tc", [f"qdisc replace dev {end} {bucket(rate)}" for end in (inner, outer)])
+        return inner
+
+    def bytes_through(self, uplink: str) -> int:
+        """Outwards."""
+        return int(self._switch.run("cat", f"/sys/class/net/{uplink}/statistics/tx_bytes"))
 
     def cut_off(self, host: int) -> None:
         """Drops all packets to and from `host` in silence. Its interfaces stay up."""
