@@ -41,6 +41,8 @@ void Executor::start(Plan& plan, const Arguments& arguments) {
   if (unfinished_ >= kTasksPerWord) std::ranges::fill(plan.ready, ~std::uint64_t{0});
   plan_->ready.back() = (std::uint64_t{1} << unfinished_ % kTasksPerWord) - 1;
   if (!plan.offers.empty()) make_offers();
+  if (plan.previews) [[unlikely]]
+    preview();
 }
 
 [[gnu::noinline]] void Executor::make_room() {

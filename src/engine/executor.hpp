@@ -44,6 +44,8 @@ class Executor {
  private:
   void make_room();
   void make_offers();
+  void preview() const;  // in preview.cpp
+  std::byte* place_of(const Task& task, bool outbound, std::size_t tile) const;
   void mark_ready(std::size_t task) const {
     plan_->ready[task / kTasksPerWord] |= std::uint64_t{1} << task % kTasksPerWord;
   }

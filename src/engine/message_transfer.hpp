@@ -55,6 +55,7 @@ class MessageTransfer {
     }
     plan->tile = tiling_.tile_for(static_cast<double>(bytes));
     plan->streams = 2 * bytes > context_.cache_bytes;
+    plan->previews = bytes >= kSmallestPreview;
     Task& task = plan->tasks.front();
     task.bytes = bytes;
     task.tiles = plan->tiles_in(bytes);

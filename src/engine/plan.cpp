@@ -131,6 +131,7 @@ class Compiler {
       task.lends = can_lend(index, step.sources[0]);
     else if (writes_output(task))
       task.lends = can_lend(index, *own_output);
+    task.lands = only_receives(task) && writes_output(task) && can_land(index, *own_output);
     // Only a link's last message is offered and claimed, so that both ends mean the same one. Its value is complete, so
     // this rank's share of each tile has been read by the time the tile is written.
     task.delivers = completes(task) && std::ranges::all_of(task.sends, is_last_user);
@@ -148,6 +149,15 @@ class Compiler {
     // In place it is overwritten. That is safe if by a complete value, which can only exist once the loan was read.
     return reduces_ && overwrite == accesses.begin() + 1 && plan_.tasks[lender].ports.size() == 1 &&
            plan_.tasks[lender].writes.empty() && only_receives(plan_.tasks[overwrite->task]);
+  }
+
+  bool can_land(int receiver, Place place) {
+    const std::vector<Access>& accesses = accesses_[chunk_of(place)];
+    if (accesses.front().task == receiver) return true;
+    // In place it holds this rank's input. That is safe if one task passes that on, and what arrives is a complete
+    // value.
+    return reduces_ && accesses[1].task == receiver && std::ranges::count(accesses, true, &Access::writes) == 1 &&
+           plan_.tasks[accesses.front().task].sends.size() <= 1;
   }
 
   const Schedule& schedule_;
@@ -190,6 +200,7 @@ void bind(Plan& plan, const CheckedCall& checked, const PlanContext& context) {
   plan.tile = context.tiling.tile_for(bytes ? static_cast<double>(*bytes) / plan.chunks : Tiling::kUnknownChunk);
   const std::size_t touched = (checked.call->input.count + checked.call->output.count) * size_of(plan.type);
   plan.residual = checked.residual;
+  plan.previews = touched >= kSmallestPreview;
   plan.streams = !checked.in_place && touched > context.cache_bytes;
 
   const std::uint64_t fingerprint = checked.signature.fingerprint();

@@ -77,8 +77,9 @@ struct Task {
   Rounding rounding = Rounding::passed_on;  // if it is coded
   bool free = true;                         // it has no dependencies, and shares no port
   bool lends = false;                       // the memory that it sends from stays as it is while peers may read it
-  bool delivers = false;                    // it completes a value, and may write that into the peers' own outputs
-  bool writes_last = false;                 // no later task reads the output that it writes
+  bool lands = false;        // it copies from a peer into output that may be written as soon as the call begins
+  bool delivers = false;     // it completes a value, and may write that into the peers' own outputs
+  bool writes_last = false;  // no later task reads the output that it writes
 
   // Of the call that is bound.
   std::size_t bytes = 0;
@@ -99,8 +100,9 @@ struct Plan {
   std::vector<int> offers;  // tasks that only take in a complete value, whose output a peer may write itself
 
   // Of the call that is bound.
-  std::size_t tile = 0;  // bytes, a power of two
-  bool streams = false;  // the output will have left the cache before anyone reads it
+  std::size_t tile = 0;   // bytes, a power of two
+  bool streams = false;   // the output will have left the cache before anyone reads it
+  bool previews = false;  // it is large enough for Link::preview
   Layout layout;
   std::vector<Extent> rings;  // in scratch, after one tile for a premultiplied input
   std::size_t scratch_bytes = 0;

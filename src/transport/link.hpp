@@ -40,6 +40,16 @@ struct Origin {
   bool multicast = false;  // other links will be asked to send it from wherever this one puts it
 };
 
+/// A message that is yet to come. Outbound, `place` will be its stable origin. Inbound, it will be its landing, and may
+/// be written from now on. It is null if there is no such place.
+struct Tile {
+  Header header;
+  std::byte* place;
+};
+
+/// A smaller call, or a shorter run of memory, is copied before a peer could know where else to put it.
+inline constexpr std::size_t kSmallestPreview = std::size_t{1} << 20;
+
 class Link;
 
 /// What a link can do besides, if its two ends reach each other's memory.
@@ -82,6 +92,10 @@ class Link {
 
   /// Null unless the two ends reach each other's memory.
   virtual PeerMemory* peer_memory() { return nullptr; }
+  /// Whether it has a use for preview().
+  virtual bool registers_memory() const { return false; }
+  /// Lists in order all the messages with a payload that a large call is about to send, or to receive.
+  virtual void preview(bool /*outbound*/, std::span<const Tile> /*tiles*/) {}
   /// After a failure: takes back all that was lent or offered, and gives up on what is unsent. It is not used again.
   virtual void abort() {}
 
