@@ -1,14 +1,14 @@
 // What `tutti doctor` finds installed on this host: PyTorch, GPUs and RDMA.
 #include <array>
 #include <cstdio>
-#include <filesystem>
 #include <memory>
 
 #include "base/error.hpp"
 #include "base/names.hpp"
 #include "cuda/runtime.hpp"
 #include "doctor.hpp"
-#include "transport/fabric/fabric_link.hpp"
+#include "os/network.hpp"
+#include "transport/fabric/handshake.hpp"
 
 namespace tutti::cli {
 namespace {
@@ -59,17 +59,12 @@ std::string examine_gpus(std::vector<std::string>& findings) {
 }
 
 std::string examine_rdma(Settings settings, std::vector<std::string>& findings) {
-  if (!std::filesystem::exists("/dev/infiniband")) return "no adapter";
+  if (!has_rdma_device()) return "no adapter";
+  if (settings.tls) return "an adapter that is not in use, as TUTTI_TLS is set";
   settings.transport = Transport::automatic;
-  if (const std::string provider = fabric_provider(settings); !provider.empty()) return "libfabric's " + provider;
-  std::string reason = "libfabric has no provider for it. `fi_info` lists those that it has.";
-  try {
-    settings.transport = Transport::fabric;
-    fabric_provider(settings);
-  } catch (const Error& error) {
-    reason = error.what();
-  }
-  findings.push_back("this host has an RDMA adapter, but Tutti uses TCP: " + reason);
+  const FabricChoice choice = choose_fabric(settings, std::array{-1}, 0);
+  if (!choice.provider.empty()) return "libfabric's " + choice.provider;
+  findings.push_back("this host has an RDMA adapter, but Tutti uses TCP: " + choice.problem);
   return "an adapter that is not in use";
 }
 

@@ -1,5 +1,6 @@
 #include "os/network.hpp"
 
+#include <glob.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netdb.h>
@@ -73,6 +74,13 @@ std::vector<std::string> resolve(const std::string& host) {
   for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next)
     if (std::string address = numeric(entry->ai_addr); !address.empty()) addresses.push_back(std::move(address));
   return addresses;
+}
+
+bool has_rdma_device() {
+  glob_t found{};
+  const bool any = glob("/dev/infiniband/uverbs*", 0, nullptr, &found) == 0;
+  globfree(&found);
+  return any;
 }
 
 std::string host_name() {

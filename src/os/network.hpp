@@ -22,4 +22,7 @@ std::vector<std::string> resolve(const std::string& host);
 
 std::string host_name();
 
+/// Whether this process can see an RDMA adapter's device file.
+bool has_rdma_device();
+
 }  // namespace tutti

@@ -27,6 +27,15 @@ class LinkFactory {
   virtual RpcMessage offer(int peer, Lane lane) = 0;
   /// `connection` carried the offers, and may go on to carry the data.
   virtual std::unique_ptr<Link> link(int peer, Lane lane, RpcMessage peers_offer, ByteStream connection) = 0;
+
+  /// Takes a function that makes the link, or throws.
+  using Finish = std::function<void(const std::function<std::unique_ptr<Link>()>& make)>;
+  /// As link(), for a transport whose ends have more to settle first. They do that while the result lives.
+  virtual std::shared_ptr<void> open(int peer, Lane lane, RpcMessage peers_offer, ByteStream connection,
+                                     const Finish& finish) {
+    finish([&] { return link(peer, lane, std::move(peers_offer), std::move(connection)); });
+    return nullptr;
+  }
 };
 
 }  // namespace tutti

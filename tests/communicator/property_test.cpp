@@ -59,6 +59,41 @@ TEST_P(Property, EveryAlgorithmMatchesTheReference) {
   }
 }
 
+// Over libfabric, a peer may write these straight into the output as soon as the call begins.
+TEST(FabricProperty, LargeBuffersHoldTheRightValuesUnderEveryAlgorithm) {
+  if (!use_strict_fabric()) GTEST_SKIP() << "this build has no libfabric";
+  constexpr int kRanks = 4;
+  constexpr std::size_t kCount = 1'100'000;
+  const auto element = [](std::size_t index, int rank) { return static_cast<int>(index * kRanks) + rank; };
+  for (const Algorithm& algorithm : algorithms()) {
+    const Collective kind = algorithm.collective;
+    if (kind != Collective::all_reduce && kind != Collective::all_gather && kind != Collective::all_to_all) continue;
+    run_ranks(kRanks, {{"TRANSPORT", "fabric"}, {"ALGORITHM", std::string(algorithm.name)}}, [&](Communicator& world) {
+      constexpr std::size_t kBlock = kCount / kRanks;
+      const int rank = world.rank();
+      std::vector<int> buffer(kCount);
+      for (std::size_t index = 0; index < kCount; ++index) buffer[index] = element(index, rank);
+      if (kind == Collective::all_reduce) world.all_reduce(buffer, buffer, Op::sum);
+      if (kind == Collective::all_gather) world.all_gather(std::span(buffer).subspan(rank * kBlock, kBlock), buffer);
+      if (kind == Collective::all_to_all) world.all_to_all(buffer, buffer);
+
+      std::size_t wrong = 0;
+      for (std::size_t index = 0; index < kCount; ++index) {
+        const auto owner = static_cast<int>(index / kBlock);
+        const int expected = kind == Collective::all_reduce   ? kRanks * element(index, 0) + 1 + 2 + 3
+                             : kind == Collective::all_gather ? element(index, owner)
+                                                              : element(rank * kBlock + index % kBlock, owner);
+        wrong += buffer[index] != expected ? 1 : 0;
+      }
+      EXPECT_EQ(wrong, 0U) << name(kind) << " by " << algorithm.name << ", rank " << rank;
+    });
+  }
+#ifdef TUTTI_HAVE_FABRIC
+  const std::lock_guard lock(strict_fabric::mutex);
+  EXPECT_EQ(strict_fabric::conditions.bytes_into_buffers > 0, fork_spares_pinned_pages());
+#endif
+}
+
 INSTANTIATE_TEST_SUITE_P(Transports, Property, ::testing::Values("shm", "tcp", "fabric"),
                          [](const auto& transport) { return transport.param; });
 

@@ -5,11 +5,11 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
+#include <future>
 #include <random>
 
 #include "base/error.hpp"
 #include "support/strict_fabric.hpp"
-#include "transport/fabric/fabric_link.hpp"
 #include "transport/shm/outbox.hpp"
 #include "transport/tcp/tcp_link.hpp"
 
@@ -106,11 +106,29 @@ std::array<ByteStream, 2> connected_streams(int kernel_buffer) {
   return {ByteStream(std::move(dialled)), ByteStream(std::move(accepted))};
 }
 
+std::array<FabricOutcome, 2> try_fabric(const LinkPair& pair, Seconds patience) {
+  auto streams = connected_streams();
+  std::array<std::promise<FabricOutcome>, 2> outcomes;
+  std::array<std::shared_ptr<void>, 2> handshakes;
+  const auto poller = Poller::shared();
+  auto paused = poller->pause();
+  for (const int end : {0, 1})
+    handshakes[end] =
+        open_fabric_link({"", patience}, std::move(streams[end]), *(end == 0 ? pair.near : pair.far).doorbell,
+                         [&outcomes, end](FabricOutcome outcome) { outcomes[end].set_value(std::move(outcome)); });
+  paused.unlock();
+  std::array result{outcomes[0].get_future().get(), outcomes[1].get_future().get()};
+  paused.lock();
+  handshakes = {};
+  return result;
+}
+
 LinkPair fabric_pair() {
-  auto [dialled, accepted] = connected_streams();
   LinkPair pair;
-  pair.near.link = make_fabric_link(std::move(dialled), *pair.near.doorbell);
-  pair.far.link = make_fabric_link(std::move(accepted), *pair.far.doorbell);
+  auto [near, far] = try_fabric(pair, Seconds{20});
+  if (!near.link || !far.link) throw SystemError(near.own_problem + far.own_problem);
+  pair.near.link = std::move(near.link);
+  pair.far.link = std::move(far.link);
   return pair;
 }
 

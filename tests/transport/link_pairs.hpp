@@ -9,6 +9,7 @@
 
 #include "os/doorbell.hpp"
 #include "os/stream.hpp"
+#include "transport/fabric/handshake.hpp"
 #include "transport/link.hpp"
 
 namespace tutti::testing {
@@ -33,6 +34,8 @@ struct LinkKind {
 };
 
 std::vector<LinkKind> link_kinds();
+/// What the set-up gives each end, for the doorbells of `pair`.
+std::array<FabricOutcome, 2> try_fabric(const LinkPair& pair, Seconds patience);
 LinkPair fabric_pair();
 
 /// The ends of a loopback connection. `kernel_buffer`, if not 0, is the size of its send and receive buffers.

@@ -101,6 +101,7 @@ class Connector : public Links {
     Seconds pause = kShortestPause;
     Instant dialled{};
     std::shared_ptr<void> call;
+    std::shared_ptr<void> handshake;  // the offers have been swapped, and the transport is not done yet
     std::optional<Trigger> redial;
   };
 
@@ -158,7 +159,7 @@ class Connector : public Links {
   }
 
   void dial(Opening& opening) {
-    if (!opening.wanted || opening.answering || opening.call) return;
+    if (!opening.wanted || opening.answering || opening.call || opening.handshake) return;
     opening.dialled = Clock::now();
     try {
       LinkFactory& factory = selector_.to(opening.peer);
@@ -184,8 +185,8 @@ class Connector : public Links {
                                 : fail(group_.rank, opening.peer, answer.message.text);
     if (answer.outcome == RpcResult::Outcome::gone) return;
     if (const Response offer = unpack<Response>(answer.message.text).value_or(std::nullopt))
-      return publish(opening.peer, opening.lane, {*offer, std::move(answer.message.descriptors)},
-                     std::move(connection));
+      return finish_opening(opening.peer, opening.lane, {*offer, std::move(answer.message.descriptors)},
+                            std::move(connection));
     redial_later(opening);
   }
 
@@ -201,7 +202,7 @@ class Connector : public Links {
         static_cast<int>(request->lane) >= kLanes)
       throw SystemError("the request for a link is malformed.");
     const auto opening = is_open(request->rank, request->lane) ? nullptr : opening_of(request->rank, request->lane);
-    if (!opening || opening->answering || (opening->call && group_.rank < opening->peer))
+    if (!opening || opening->answering || opening->handshake || (opening->call && group_.rank < opening->peer))
       return reply({pack(Response{})}, {});
 
     require_descriptors();
@@ -216,16 +217,29 @@ class Connector : public Links {
       if (!accepted) return;
       accepted->answering = false;
       if (connection.descriptor() < 0) return enqueue(*accepted);
-      publish(accepted->peer, accepted->lane, std::move(*peers_offer), std::move(connection));
+      finish_opening(accepted->peer, accepted->lane, std::move(*peers_offer), std::move(connection));
       dial_queued();
     });
   }
 
-  void publish(int peer, Lane lane, RpcMessage peers_offer, ByteStream connection) {
-    LinkFactory& factory = selector_.to(peer);
+  void finish_opening(int peer, Lane lane, RpcMessage peers_offer, ByteStream connection) {
+    const auto opening = opening_of(peer, lane);
     try {
       require_descriptors();
-      links_.push_back(factory.link(peer, lane, std::move(peers_offer), std::move(connection)));
+      opening->handshake = selector_.to(peer).open(peer, lane, std::move(peers_offer), std::move(connection),
+                                                   [this, peer, lane](const auto& make) {
+                                                     publish(peer, lane, make);
+                                                     dial_queued();
+                                                   });
+    } catch (const std::exception& error) {
+      fail(group_.rank, peer, error.what());
+    }
+  }
+
+  void publish(int peer, Lane lane, const std::function<std::unique_ptr<Link>()>& make) {
+    LinkFactory& factory = selector_.to(peer);
+    try {
+      links_.push_back(make());
     } catch (const std::exception& error) {
       return fail(group_.rank, peer, error.what());
     }

@@ -42,9 +42,7 @@ TransportSelector::TransportSelector(const Group& group) : group_(group) {
     doorbell_ = &memory->doorbell();
     memory_ = std::move(memory);
   }
-  // Looking for an RDMA adapter takes time, which a group on one host need not spend.
-  const bool looks = group.topology().hosts() > 1 || group.settings.transport == Transport::fabric;
-  network_ = std::make_unique<FabricFactory>(group, *doorbell_, looks ? fabric_provider(group.settings) : "");
+  network_ = std::make_unique<FabricFactory>(group, *doorbell_);
 }
 
 LinkFactory& TransportSelector::to(int peer) const {

@@ -9,14 +9,18 @@
 #include <sys/random.h>
 
 #include <algorithm>
+#include <optional>
 #include <span>
 
 #include "base/error.hpp"
+#include "os/memory.hpp"
 
 namespace tutti {
 namespace {
 
 constexpr std::size_t kCompletionQueueSize = 16384;
+// What adapters take inline. Providers accept more, and copy it.
+constexpr std::size_t kLargestInjection = 256;
 
 template <class Object, class Open>
 void open(FabricHandle<Object>& handle, std::string_view action, Open open) {
@@ -51,6 +55,9 @@ Endpoint::Endpoint(FabricHandle<fi_info> provider) : provider_(std::move(provide
   check_fabric(fi_enable(endpoint_.get()), "enable an endpoint");
   std::size_t size = address_.size();
   check_fabric(fi_getname(&endpoint_->fid, address_.data(), &size), "name an endpoint");
+  if ((info->tx_attr->msg_order & FI_ORDER_RMA_WAW) != 0)
+    largest_injection_ = std::min(info->tx_attr->inject_size, kLargestInjection);
+  registers_buffers_ = can_register_buffers();
 }
 
 void Endpoint::open_queue() {
@@ -81,26 +88,52 @@ Region Endpoint::allocate(std::size_t bytes, std::uint64_t access) {
   region.memory_ = {static_cast<std::byte*>(memory), {bytes}};
   madvise(memory, bytes, MADV_DONTFORK);  // copy-on-write would move the pages away from under the adapter
 
-  const fi_domain_attr& rules = *provider_->domain_attr;
-  open(region.registration_, "register memory", [&](auto out) {
-    return fi_mr_reg(domain_.get(), memory, bytes, access, 0, random_key(rules.mr_key_size), 0, out, nullptr);
-  });
-  const bool by_address = (rules.mr_mode & FI_MR_VIRT_ADDR) != 0;
-  region.window_ = {by_address ? reinterpret_cast<std::uintptr_t>(memory) : 0, fi_mr_key(region.registration_.get())};
+  region.registration_ = try_to_register({region.data(), bytes}, access, false);
+  check_fabric(region.registration_.error_, "register memory");
   return region;
 }
 
-bool Endpoint::start(Write& write, const Region& from, std::size_t offset, std::size_t bytes, fi_addr_t peer, Window to,
-                     std::uint32_t notice) {
+Registration Endpoint::try_to_register(std::span<std::byte> memory, std::uint64_t access, bool revocable) {
+  const fi_domain_attr& rules = *provider_->domain_attr;
+  Registration registration;
+  fid_mr* handle = nullptr;
+  registration.error_ = fi_mr_reg(domain_.get(), memory.data(), memory.size(), access, 0, random_key(rules.mr_key_size),
+                                  revocable ? kBypassCache : 0, &handle, nullptr);
+  if (registration.error_ == 0) registration.handle_.reset(handle);
+  if ((rules.mr_mode & FI_MR_VIRT_ADDR) == 0) registration.origin_ = reinterpret_cast<std::uintptr_t>(memory.data());
+  return registration;
+}
+
+// The flag that bypasses the cache is not part of libfabric's public API, so this checks that it has that effect. EFA
+// is left out because some of its writes are carried out in software, which a closed key does not stop.
+bool Endpoint::can_register_buffers() {
+  if (std::string_view(provider_->fabric_attr->prov_name) == "efa" || !fork_spares_pinned_pages()) return false;
+  const Region page = allocate(page_bytes(), FI_REMOTE_WRITE);
+  const auto has_own_key = [&](bool revocable) -> std::optional<bool> {
+    const Registration again = try_to_register({page.data(), page_bytes()}, FI_REMOTE_WRITE, revocable);
+    return again ? std::optional(again.key() != page.registration().key()) : std::nullopt;
+  };
+  return has_own_key(false) == false && has_own_key(true) == true;
+}
+
+bool Endpoint::start(Write& write, const RmaWrite& transfer) {
   write = {};
-  const iovec source{from.data() + offset, bytes};
-  void* registration = fi_mr_desc(from.registration_.get());
-  const fi_rma_iov target{to.base + offset, bytes, to.key};
-  const fi_msg_rma message{&source, &registration, 1, peer, &target, 1, &write, notice};
+  const iovec source{const_cast<std::byte*>(transfer.source.data()), transfer.source.size()};
+  void* registration = fi_mr_desc(transfer.registration->handle_.get());
+  const fi_rma_iov target{transfer.target.base, transfer.source.size(), transfer.target.key};
+  const fi_msg_rma message{&source, &registration, 1, transfer.peer, &target, 1, &write, transfer.notice};
   const ssize_t status =
       fi_writemsg(endpoint_.get(), &message, FI_REMOTE_CQ_DATA | FI_COMPLETION | FI_TRANSMIT_COMPLETE);
   if (status == -FI_EAGAIN) return false;
   if (status < 0) write = {.done = true, .error = static_cast<int>(-status)};
+  return true;
+}
+
+bool Endpoint::inject(Write& write, const RmaWrite& transfer) {
+  const ssize_t status = fi_inject_writedata(endpoint_.get(), transfer.source.data(), transfer.source.size(),
+                                             transfer.notice, transfer.peer, transfer.target.base, transfer.target.key);
+  if (status == -FI_EAGAIN) return false;
+  write = {.done = true, .error = static_cast<int>(-status)};
   return true;
 }
 

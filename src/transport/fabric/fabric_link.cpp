@@ -1,32 +1,24 @@
 #include "transport/fabric/fabric_link.hpp"
 
-#include <glob.h>
-
 #include <set>
 
 #include "base/error.hpp"
 #include "os/per_process.hpp"
-#include "transport/fabric/hub.hpp"
 #include "transport/tcp/addresses.hpp"
 
 namespace tutti {
 namespace {
 
-bool has_rdma_device() {
-  glob_t found{};
-  const bool any = glob("/dev/infiniband/uverbs*", 0, nullptr, &found) == 0;
-  globfree(&found);
-  return any;
+FabricHandle<fi_info> find_adapter(const std::string& name) {
+  for (auto& offer : find_rdma_adapters())
+    if (name == offer->domain_attr->name) return std::move(offer);
+  return nullptr;
 }
 
-FabricHandle<fi_info> rdma_provider() { return has_rdma_device() ? find_rdma_provider() : nullptr; }
-
-// An endpoint is dear, so links share: one for the RDMA adapter, or one for each address of the tcp provider. Each ends
-// with its last link, unless one has failed.
 class Hubs {
  public:
   // libfabric is loaded first, so that at exit the threads halt before it is torn down.
-  Hubs() : rdma_(rdma_provider()) { libfabric(); }
+  Hubs() { libfabric(); }
 
   ~Hubs() {
     if (generation_ != fork_generation()) return;
@@ -35,13 +27,13 @@ class Hubs {
       if (const auto alive = hub.lock()) alive->halt();
   }
 
-  std::shared_ptr<Hub> hub_for(const ByteStream& stream) {
+  std::shared_ptr<Hub> hub_for(const std::string& adapter, const ByteStream& stream) {
     const std::lock_guard lock(mutex_);
     if (std::exchange(generation_, fork_generation()) != fork_generation()) hubs_.clear();
-    const std::string address = rdma_ ? "" : local_address(stream.descriptor());
+    const std::string address = adapter.empty() ? local_address(stream.descriptor()) : adapter;
     if (auto hub = hubs_[address].lock()) return hub;
-    auto provider = rdma_ ? FabricHandle<fi_info>(libfabric().dupinfo(rdma_.get())) : find_tcp_provider(address);
-    if (!provider) throw SystemError(fmt::format("libfabric has no tcp provider for {}. See `fi_info`.", address));
+    auto provider = adapter.empty() ? find_tcp_provider(address) : find_adapter(adapter);
+    if (!provider) throw SystemError(fmt::format("libfabric has no provider for {}. See `fi_info`.", address));
     std::shared_ptr<Hub> hub(new Hub(std::move(provider)), [born = generation_](Hub* ended) {
       if (born == fork_generation()) delete ended;  // in a forked child, the endpoint is still the parent's
     });
@@ -50,13 +42,11 @@ class Hubs {
   }
 
  private:
-  FabricHandle<fi_info> rdma_;
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<Hub>> hubs_;
   unsigned generation_ = fork_generation();
 };
 
-// Payloads always lie in the channel's registered rings, so origins and landings are of no use.
 class FabricLink final : public Link {
  public:
   FabricLink(std::shared_ptr<Hub> hub, Channel& channel) : hub_(std::move(hub)), channel_(channel) {}
@@ -64,11 +54,12 @@ class FabricLink final : public Link {
   ~FabricLink() override {
     if (generation_ != fork_generation()) return;
     const auto held = hub_->lock();
+    hub_->recall_buffers(channel_);
     hub_->close(channel_);
   }
 
-  std::byte* reserve(std::size_t bytes, Origin /*origin*/) override {
-    return ask([&] { return channel_.reserve(bytes); });
+  std::byte* reserve(std::size_t bytes, Origin origin) override {
+    return ask([&] { return channel_.reserve(bytes, origin); });
   }
 
   void commit(Header header) override {
@@ -80,8 +71,8 @@ class FabricLink final : public Link {
     return ask([&] { return channel_.flushed(); });
   }
 
-  const Message* peek(std::span<std::byte> /*landing*/) override {
-    return ask([&] { return channel_.peek(); });
+  const Message* peek(std::span<std::byte> landing) override {
+    return ask([&] { return channel_.peek(landing); });
   }
 
   void release() override {
@@ -90,9 +81,21 @@ class FabricLink final : public Link {
     if (channel_.stalled()) hub_->hand_over();  // the peer may be waiting for this credit
   }
 
+  bool registers_memory() const override { return hub_->registers_buffers(); }
+
+  void preview(bool outbound, std::span<const Tile> tiles) override {
+    const auto held = hub_->lock();
+    channel_.preview(outbound, tiles);
+  }
+
   // libfabric 1.17's tcp provider crashes if its endpoint is closed in the middle of an inbound write, as after a
-  // partition. So from now on the endpoint stays for the life of the process, and serves later links.
+  // partition. So from now on the endpoint stays for the life of the process, and serves later links. What
+  // still arrives through it can reach only the channel's own ring.
   void abort() override {
+    auto held = hub_->lock();
+    channel_.give_up();
+    hub_->recall_buffers(channel_);
+    held.unlock();
     struct Kept {
       std::mutex mutex;
       std::set<std::shared_ptr<Hub>> hubs;
@@ -104,6 +107,7 @@ class FabricLink final : public Link {
 
   void ring_when_ready(bool /*reading*/) override {
     const auto held = hub_->lock();
+    channel_.confirm_injections();  // the wait may be for the answer to one that was lost
     hub_->hand_over();
   }
 
@@ -130,28 +134,13 @@ class FabricLink final : public Link {
 
 }  // namespace
 
-std::string fabric_provider(const Settings& settings) {
-  if (settings.transport == Transport::fabric) {
-    if (settings.tls) refuse("TUTTI_TLS cannot encrypt TUTTI_TRANSPORT=fabric. Unset one of them.");
-    if (const auto rdma = rdma_provider()) return rdma->fabric_attr->prov_name;
-    libfabric();
-    return "tcp";
-  }
-  if (settings.transport != Transport::automatic || settings.tls) return {};
-  try {
-    const auto rdma = rdma_provider();
-    return rdma ? rdma->fabric_attr->prov_name : "";
-  } catch (const SystemError& error) {
-    Log(settings.debug)(LogLevel::info, "this host's RDMA adapter goes unused: {}", error.what());
-    return {};
-  }
+std::shared_ptr<Hub> hub_for(const std::string& adapter, const ByteStream& stream) {
+  static Hubs hubs;
+  return hubs.hub_for(adapter, stream);
 }
 
-std::unique_ptr<Link> make_fabric_link(ByteStream stream, Doorbell& doorbell) {
-  static Hubs hubs;
-  const std::shared_ptr<Hub> hub = hubs.hub_for(stream);
-  const auto held = hub->lock();
-  return std::make_unique<FabricLink>(hub, hub->open(std::move(stream), doorbell));
+std::unique_ptr<Link> make_fabric_link(std::shared_ptr<Hub> hub, Channel& channel) {
+  return std::make_unique<FabricLink>(std::move(hub), channel);
 }
 
 }  // namespace tutti

@@ -3,19 +3,15 @@
 #include <memory>
 #include <string>
 
-#include "base/settings.hpp"
-#include "os/doorbell.hpp"
-#include "os/stream.hpp"
-#include "transport/link.hpp"
+#include "transport/fabric/hub.hpp"
 
 namespace tutti {
 
-/// The libfabric provider that this process offers under `settings`, or nothing. Two ranks that offer the same one can
-/// be linked through it. Left to choose, it offers only a real RDMA adapter, and loads nothing on a host without one.
-/// Throws if the settings demand libfabric and it cannot be had.
-std::string fabric_provider(const Settings& settings);
+/// An endpoint is dear, so links share: one for each RDMA adapter, or one for each address of the tcp provider. Each
+/// ends with its last user. `adapter` is empty for the tcp provider on this end of `stream`.
+std::shared_ptr<Hub> hub_for(const std::string& adapter, const ByteStream& stream);
 
-/// A link through that provider. The peer holds the other end of `stream`. `doorbell` outlives the link.
-std::unique_ptr<Link> make_fabric_link(ByteStream stream, Doorbell& doorbell);
+/// The link that uses `channel`, which is connected.
+std::unique_ptr<Link> make_fabric_link(std::shared_ptr<Hub> hub, Channel& channel);
 
 }  // namespace tutti

@@ -1,15 +1,21 @@
 #include "transport/fabric/libfabric.hpp"
 
 #include <dlfcn.h>
+#include <sys/utsname.h>
 
+#include <algorithm>
+#include <cstdlib>
 #include <cstring>
+#include <filesystem>
+#include <set>
 
 #include "base/error.hpp"
 
 namespace tutti {
 namespace {
 
-constexpr std::uint32_t kOldestVersion = FI_VERSION(1, 9);
+// Under an older version of the API, some EFA adapters do not use their own RDMA. A library that lacks it gets its own.
+constexpr std::uint32_t kWantedVersion = FI_VERSION(1, 18);
 
 template <class Function>
 void resolve(void* library, const char* name, Function& function) {
@@ -18,11 +24,14 @@ void resolve(void* library, const char* name, Function& function) {
 }
 
 Libfabric load() {
+  // Without this, on such a kernel, the efa provider aborts a process that forks.
+  if (!fork_spares_pinned_pages() && std::filesystem::exists("/sys/module/efa")) setenv("FI_EFA_FORK_SAFE", "1", 0);
   const SignalShield shield;
   void* const library = dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL);  // never closed: providers do not survive it
   if (library == nullptr)
     throw SystemError(fmt::format("cannot load libfabric: {}. Install it, or leave TUTTI_TRANSPORT unset.", dlerror()));
   Libfabric functions{};
+  resolve(library, "fi_version", functions.version);
   resolve(library, "fi_getinfo", functions.getinfo);
   resolve(library, "fi_dupinfo", functions.dupinfo);
   resolve(library, "fi_freeinfo", functions.freeinfo);
@@ -36,6 +45,7 @@ FabricHandle<fi_info> offers_of(const char* provider, const char* address) {
   if (!hints) throw std::bad_alloc();
   hints->caps = FI_RMA | FI_WRITE | FI_REMOTE_WRITE;
   hints->mode = FI_CONTEXT | FI_CONTEXT2;
+  if (std::string_view(provider) != "efa") hints->tx_attr->msg_order = FI_ORDER_RMA_WAW;  // injection needs it
   hints->ep_attr->type = FI_EP_RDM;
   hints->domain_attr->threading = FI_THREAD_DOMAIN;
   hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
@@ -45,7 +55,8 @@ FabricHandle<fi_info> offers_of(const char* provider, const char* address) {
 
   const SignalShield shield;
   fi_info* offers = nullptr;
-  libfabric().getinfo(kOldestVersion, address, nullptr, address != nullptr ? FI_SOURCE : 0, hints.get(), &offers);
+  libfabric().getinfo(std::min(kWantedVersion, libfabric().version()), address, nullptr,
+                      address != nullptr ? FI_SOURCE : 0, hints.get(), &offers);
   return FabricHandle<fi_info>(offers);
 }
 
@@ -69,13 +80,22 @@ void check_fabric(long status, std::string_view action) {
                   action, libfabric().strerror(static_cast<int>(-status))));
 }
 
-FabricHandle<fi_info> find_rdma_provider() {
+bool fork_spares_pinned_pages() {
+  utsname system{};
+  return uname(&system) == 0 && strverscmp(system.release, "5.13") >= 0;
+}
+
+std::vector<FabricHandle<fi_info>> find_rdma_adapters() {
+  std::vector<FabricHandle<fi_info>> adapters;
+  std::set<std::string> names;  // an adapter is offered once for each of its addresses
   for (const char* const provider : {"efa", "verbs;ofi_rxm"}) {
     const FabricHandle<fi_info> offers = offers_of(provider, nullptr);
     for (const fi_info* offer = offers.get(); offer != nullptr; offer = offer->next)
-      if (!is_imitation(*offer)) return FabricHandle<fi_info>(libfabric().dupinfo(offer));
+      if (!is_imitation(*offer) && names.insert(offer->domain_attr->name).second)
+        adapters.emplace_back(libfabric().dupinfo(offer));
+    if (!adapters.empty()) break;
   }
-  return nullptr;
+  return adapters;
 }
 
 FabricHandle<fi_info> find_tcp_provider(const std::string& address) { return offers_of("tcp", address.c_str()); }

@@ -9,11 +9,13 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tutti {
 
 /// All else is reached through the objects that these return.
 struct Libfabric {
+  decltype(&fi_version) version;
   decltype(&fi_getinfo) getinfo;
   decltype(&fi_dupinfo) dupinfo;
   decltype(&fi_freeinfo) freeinfo;
@@ -35,8 +37,15 @@ struct FabricRelease {
 template <class Object>
 using FabricHandle = std::unique_ptr<Object, FabricRelease>;
 
-/// The first RDMA adapter that can do what links need, or null. Software imitations do not count.
-FabricHandle<fi_info> find_rdma_provider();
+/// A flag of fi_mr_reg() in the range that is left to providers, who know it as OFI_MR_NOCACHE.
+inline constexpr std::uint64_t kBypassCache = std::uint64_t{1} << 60;
+
+/// Whether the kernel gives a forked child its own copy of registered pages at once. Older ones may instead move the
+/// parent away from the pages that its adapter uses.
+bool fork_spares_pinned_pages();
+
+/// An offer for each RDMA adapter that can do what links need, all from one provider. Software imitations do not count.
+std::vector<FabricHandle<fi_info>> find_rdma_adapters();
 /// The tcp provider on `address`, a number that belongs to this host; or null.
 FabricHandle<fi_info> find_tcp_provider(const std::string& address);
 

@@ -1,5 +1,3 @@
-#include "transport/fabric/fabric_link.hpp"
-
 #include <gtest/gtest.h>
 
 #include <csignal>
@@ -13,10 +11,11 @@
 namespace tutti::testing {
 namespace {
 
-Settings asking_for(Transport transport) {
+std::string provider_for(Transport transport, bool tls = false) {
   Settings settings;
   settings.transport = transport;
-  return settings;
+  settings.tls = tls;
+  return choose_fabric(settings, std::array{0}, 0).provider;
 }
 
 std::vector<void (*)(int)> signal_handlers() {
@@ -54,16 +53,12 @@ class Fabric : public ::testing::Test {
 };
 
 TEST_F(Fabric, IsOfferedWithoutAnAdapterOnlyOnRequest) {
-  EXPECT_EQ(fabric_provider(asking_for(Transport::automatic)), "");
-  EXPECT_EQ(fabric_provider(asking_for(Transport::tcp)), "");
-  EXPECT_EQ(fabric_provider(asking_for(Transport::fabric)), "tcp");
+  EXPECT_EQ(provider_for(Transport::automatic), "");
+  EXPECT_EQ(provider_for(Transport::tcp), "");
+  EXPECT_EQ(provider_for(Transport::fabric), "tcp");
 }
 
-TEST_F(Fabric, RefusesToPassForEncrypted) {
-  Settings settings = asking_for(Transport::fabric);
-  settings.tls = true;
-  EXPECT_THROW(fabric_provider(settings), InvalidArgument);
-}
+TEST_F(Fabric, RefusesToPassForEncrypted) { EXPECT_THROW(provider_for(Transport::fabric, true), InvalidArgument); }
 
 TEST_F(Fabric, LeavesSignalHandlersAlone) {
   const LinkPair pair = fabric_pair();
