@@ -15,6 +15,7 @@ make test-asan     run the C++ tests under AddressSanitizer and UndefinedBehavio
 make test-tsan     run the C++ tests that use threads under ThreadSanitizer, with Clang
 make test-fuzz     run each fuzzer for a few seconds, with Clang
 make test-aarch64  cross-compile for 64-bit Arm, and run the kernel and shared-memory tests under QEMU
+make test-rdma     run the fabric transport on verbs, with Soft-RoCE in QEMU; x86-64 Debian only
 make wheel         build the sdist and a manylinux wheel in build/wheel/dist; needs micromamba
 make test-wheel    run the demo and Trainer from that wheel, in a root with glibc 2.28 and no compiler
 make test-sdist    install from the sdist and from a git URL, and run the demo from each
@@ -56,7 +57,7 @@ TORCH_PYTEST = TUTTI_TEST_BUILD=$(BUILD) PYTHONPATH=$(abspath $(BUILD))/python T
 SOURCES = $(shell find include src cli bindings tests bench examples -type f -regex '.*\.\(c\|h\|cpp\|hpp\|cuh?\)')
 
 .PHONY: launchers all help demo install test test-cpp test-python test-build lint format test-asan test-tsan test-aarch64 \
-  gpu-tests test-gpu test-fuzz test-torch test-torch-all test-torch-cuda-build \
+  gpu-tests test-gpu test-rdma test-fuzz test-torch test-torch-all test-torch-cuda-build \
   test-frameworks test-frameworks-all wheel test-wheel test-sdist test-packages clang-packages build-asan build-tsan record-symbols clean
 .NOTPARALLEL:
 
@@ -206,6 +207,13 @@ test-aarch64:
 	$(CONFIGURE) -B build/aarch64 --toolchain $(abspath cmake/aarch64.cmake) -DTUTTI_BUILD_TESTS=ON -DTUTTI_BUILD_PROGRAM=OFF
 	cmake --build build/aarch64 -j $(JOBS) --target tutti reduce_test transport_test
 	$(CTEST) --test-dir build/aarch64 -R '^(reduce|transport)$$'
+
+test-rdma: $(VENV)/installed | test-packages
+	@$(NEED) qemu-system-x86 busybox-static kmod ibverbs-providers
+	tools/make_rdma_guest.sh build/rdma
+	$(CONFIGURE) -B $(BUILD) $(WITH_TESTS)
+	cmake --build $(BUILD) -j $(JOBS) --target tutti_program scenario rdma_buffers
+	TUTTI_TEST_BUILD=$(BUILD) $(VENV)/bin/python -m pytest -q --durations=5 $(PYTEST_FLAGS) tests/rdma/soft_roce_suite.py
 
 wheel:
 	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) python3 tools/build_wheel.py $(WHEEL_FLAGS)

@@ -51,6 +51,9 @@ target_compile_definitions(base_test PRIVATE TUTTI_DOCS="${PROJECT_SOURCE_DIR}/d
 add_executable(launch_probe launchers/probe.cpp)
 target_link_libraries(launch_probe PRIVATE tutti_core)
 
+add_executable(rdma_buffers EXCLUDE_FROM_ALL rdma/rdma_buffers.cpp)
+target_link_libraries(rdma_buffers PRIVATE tutti_core)
+
 add_subdirectory(gpu)
 add_subdirectory(scenario)
 if(TUTTI_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
