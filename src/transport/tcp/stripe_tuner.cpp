@@ -148,7 +148,10 @@ void StripeTuner::dial(Tuning& tuning, std::size_t stripe) {
   const auto hear = [this, &tuning, stripe](const RpcResult& answer, ByteStream stream) {
     tuning.dialled[stripe] =
         answer.outcome == RpcResult::Outcome::answered && unpack<bool>(answer.message.text) == true;
-    if (tuning.dialled[stripe]) tuning.stream->add_output(stripe, std::move(stream));
+    if (tuning.dialled[stripe]) {
+      LinkSockets::add(group_, tuning.peer, stream.descriptor());
+      tuning.stream->add_output(stripe, std::move(stream));
+    }
     tuning.calls.erase(stripe);
     if (tuning.calls.empty()) begin_trial(tuning);
   };
