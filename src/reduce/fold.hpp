@@ -45,7 +45,7 @@ bool can_reduce(DataType type, Op op);
 inline void copy(const std::byte* source, std::span<std::byte* const> destinations, std::size_t bytes,
                  std::size_t streamed = 0) {
   constexpr std::size_t kShortBytes = 1024;  // stay in the first-level cache from one destination to the next
-  if (bytes > kShortBytes && (streamed > 0 || destinations.size() > 1)) {
+  if (bytes > kShortBytes) {
     best_copy()({.sources = {&source, 1}, .destinations = destinations, .bytes = bytes, .streamed = streamed});
   } else if (bytes > 0) {
     for (std::byte* destination : destinations)

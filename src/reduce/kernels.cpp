@@ -4,14 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
-// The sets are AVX-512, AVX2 and the compiler's baseline, which on Arm is NEON. A fold waits for memory, so the
-// others would add only code.
-#define HWY_DISABLED_TARGETS \
-  ((HWY_AVX3 - 1) | HWY_SSE4 | HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
-#if !defined(__x86_64__) && !defined(HWY_COMPILE_ONLY_STATIC)
-#define HWY_COMPILE_ONLY_STATIC
-#endif
-#define HWY_IS_DEBUG_BUILD 0
+#include "reduce/targets.hpp"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "reduce/kernels.cpp"
 #include <hwy/foreach_target.h>
@@ -127,43 +120,87 @@ constexpr std::size_t kWordBytes = 8;     // the step between whole vectors and 
 constexpr std::size_t kShortBytes = 64;   // under this, setting up the vector loop costs more than it saves
 constexpr std::size_t kLongBytes = 2048;  // from here, aligned stores repay the single elements before them
 
-// The loop. Folds from byte `at` in blocks of Count vectors, as far as whole blocks fit before `end`, and returns
-// where it stopped. Every width runs the same operations, which is why position cannot change an element's bits.
+/// A core fetches only so far ahead in one stream of addresses, which limits what it can read from another core. So a
+/// long fold of few buffers works on this many parts of them in turn. More would crowd the first-level cache.
+constexpr std::size_t kParts = 3;
+constexpr std::size_t kMostBuffersInParts = 4;
+constexpr std::size_t kLeastBytesInParts = 6144;
+
+// Folds Count vectors at byte `at`. Every width runs the same operations, which is why position cannot change an
+// element's bits.
 template <class Format, std::size_t Count, class D, class Operation>
-HWY_INLINE std::size_t fold_blocks(D d, Operation op, const Fold& fold, std::size_t at, std::size_t end) {
+HWY_INLINE void fold_block(D d, Operation op, const Fold& fold, std::size_t at) {
   using Stored = typename Format::Stored;
   constexpr auto kStored = kAs<Stored, D>;
   constexpr std::size_t kLanes = hn::MaxLanes(D());
-  constexpr std::size_t kVectorBytes = kLanes * sizeof(Stored);
-  constexpr bool kCanStream = Count > 1 && kVectorBytes >= 16;
+  constexpr bool kCanStream = Count > 1 && kLanes * sizeof(Stored) >= 16;
 
-  for (; end - at >= Count * kVectorBytes; at += Count * kVectorBytes) {
-    decltype(Format::decode(d, hn::Zero(kStored))) values[Count];
-    const auto* from = reinterpret_cast<const Stored*>(fold.sources[0] + at);
+  decltype(Format::decode(d, hn::Zero(kStored))) values[Count];
+  const auto* from = reinterpret_cast<const Stored*>(fold.sources[0] + at);
 #pragma GCC unroll 4
-    for (std::size_t i = 0; i < Count; ++i) values[i] = Format::decode(d, hn::LoadU(kStored, from + (i * kLanes)));
-    for (const std::byte* source : fold.sources.subspan(1)) {
-      from = reinterpret_cast<const Stored*>(source + at);
+  for (std::size_t i = 0; i < Count; ++i) values[i] = Format::decode(d, hn::LoadU(kStored, from + (i * kLanes)));
+  for (const std::byte* source : fold.sources.subspan(1)) {
+    from = reinterpret_cast<const Stored*>(source + at);
 #pragma GCC unroll 4
-      for (std::size_t i = 0; i < Count; ++i)
-        values[i] = op.combine(values[i], Format::decode(d, hn::LoadU(kStored, from + (i * kLanes))));
-    }
+    for (std::size_t i = 0; i < Count; ++i)
+      values[i] = op.combine(values[i], Format::decode(d, hn::LoadU(kStored, from + (i * kLanes))));
+  }
 
-    hn::Vec<hn::Rebind<Stored, D>> results[Count];
+  hn::Vec<hn::Rebind<Stored, D>> results[Count];
 #pragma GCC unroll 4
-    for (std::size_t i = 0; i < Count; ++i) results[i] = Format::encode(d, op.finish(d, values[i]));
-    for (std::size_t k = 0; k < fold.destinations.size(); ++k) {
-      auto* to = reinterpret_cast<Stored*>(fold.destinations[k] + at);
-      if (kCanStream && k < fold.streamed && bytes_to_cache_line(fold.destinations[k] + at) == 0) {
+  for (std::size_t i = 0; i < Count; ++i) results[i] = Format::encode(d, op.finish(d, values[i]));
+  for (std::size_t k = 0; k < fold.destinations.size(); ++k) {
+    auto* to = reinterpret_cast<Stored*>(fold.destinations[k] + at);
+    if (kCanStream && k < fold.streamed && bytes_to_cache_line(fold.destinations[k] + at) == 0) {
 #pragma GCC unroll 4
-        for (std::size_t i = 0; i < Count; ++i) hn::Stream(results[i], kStored, to + (i * kLanes));
-      } else {
+      for (std::size_t i = 0; i < Count; ++i) hn::Stream(results[i], kStored, to + (i * kLanes));
+    } else {
 #pragma GCC unroll 4
-        for (std::size_t i = 0; i < Count; ++i) hn::StoreU(results[i], kStored, to + (i * kLanes));
-      }
+      for (std::size_t i = 0; i < Count; ++i) hn::StoreU(results[i], kStored, to + (i * kLanes));
     }
   }
-  return at;
+}
+
+// The loop. Folds from byte `at` in blocks of Count vectors, and returns where it stopped. With single vectors, that is
+// where no more fit before `end`.
+template <class Format, std::size_t Count, class D, class Operation>
+HWY_INLINE std::size_t fold_blocks(D d, Operation op, const Fold& fold, std::size_t at, std::size_t end) {
+  constexpr std::size_t kBlock = Count * hn::MaxLanes(D()) * sizeof(typename Format::Stored);
+  if constexpr (Count == 1) {
+    for (; end - at >= kBlock; at += kBlock) fold_block<Format, 1>(d, op, fold, at);
+    return at;
+  } else {
+    // Stores past the cache must fill one line after another. An odd number of blocks puts the parts in different sets.
+    const bool in_parts = end - at >= kLeastBytesInParts && fold.streamed == 0 &&
+                          fold.sources.size() + fold.destinations.size() <= kMostBuffersInParts;
+    const std::size_t part = kBlock * (in_parts ? ((end - at) / kBlock / kParts - 1) | 1 : (end - at) / kBlock);
+    const std::size_t stop = at + (in_parts ? kParts : 1) * part;
+    for (std::size_t first = at; first < at + part; first += kBlock)
+      for (std::size_t block = first; block < stop; block += part) fold_block<Format, Count>(d, op, fold, block);
+    return stop;
+  }
+}
+
+// The same loop, for lists whose lengths the compiler knows. The loops over them then vanish.
+template <class Format, std::size_t Count, std::size_t Sources, std::size_t Destinations, class D>
+HWY_INLINE std::size_t sum_blocks(D d, const Fold& fold, std::size_t at) {
+  std::array<const std::byte*, Sources> sources;
+  std::array<std::byte*, Destinations> destinations;
+  for (std::size_t i = 0; i < Sources; ++i) sources[i] = fold.sources[i];
+  for (std::size_t i = 0; i < Destinations; ++i) destinations[i] = fold.destinations[i];
+  return fold_blocks<Format, Count>(d, Sum{}, {.sources = sources, .destinations = destinations}, at, fold.bytes);
+}
+
+// Unrolled vectors. A sum of so many sources into one or two destinations, as two ranks make, has loops of its own.
+template <class Format, std::size_t UsualSources, class D, class Operation>
+HWY_INLINE std::size_t fold_unrolled(D d, Operation op, const Fold& fold, std::size_t at) {
+  if constexpr (std::is_same_v<Operation, Sum> && std::is_same_v<Format, Native<typename Format::Stored>>)
+    if (fold.sources.size() == UsualSources && fold.streamed == 0) {
+      if (fold.destinations.size() == 1) return sum_blocks<Format, kUnroll, UsualSources, 1>(d, fold, at);
+      if (fold.destinations.size() == 2) return sum_blocks<Format, kUnroll, UsualSources, 2>(d, fold, at);
+    }
+  const Fold unchanging = fold;  // so that the compiler knows that no store changes it
+  return fold_blocks<Format, kUnroll>(d, op, unchanging, at, fold.bytes);
 }
 
 template <class Format>
@@ -177,20 +214,19 @@ HWY_NOINLINE void fold_short(Operation op, const Fold& fold, std::size_t at, std
 
 // Blocks start on a cache line of the first destination. Another destination is streamed if it is aligned like it.
 template <class Format, class Operation>
-HWY_NOINLINE void fold_long(Operation op, const Fold& original) {
-  const Fold fold = original;  // so that the compiler knows that no store changes it
+HWY_NOINLINE void fold_long(Operation op, const Fold& fold) {
   constexpr hn::ScalableTag<typename Format::Lane> kFull;
   std::size_t at = 0;
   if (fold.bytes >= kLongBytes && !fold.destinations.empty()) {
     at = bytes_to_cache_line(fold.destinations[0]) & ~(sizeof(typename Format::Stored) - 1);
-    if (at > 0) fold_short<Format>(op, original, 0, at);
+    if (at > 0) fold_short<Format>(op, fold, 0, at);
   }
   if constexpr (std::is_same_v<Format, BFloat16>)
-    at = fold_blocks<BFloat16Pairs, kUnroll>(kFull, Pairwise<Operation>{op}, fold, at, fold.bytes);
+    at = fold_unrolled<BFloat16Pairs, 2>(kFull, Pairwise<Operation>{op}, fold, at);
   else
-    at = fold_blocks<Format, kUnroll>(kFull, op, fold, at, fold.bytes);
+    at = fold_unrolled<Format, 2>(kFull, op, fold, at);
   if constexpr (hn::MaxLanes(kFull) > 1) at = fold_blocks<Format, 1>(kFull, op, fold, at, fold.bytes);
-  if (at < fold.bytes) fold_short<Format>(op, original, at, fold.bytes);
+  if (at < fold.bytes) fold_short<Format>(op, fold, at, fold.bytes);
   if (fold.streamed > 0) hwy::FlushStream();
 }
 
@@ -200,10 +236,7 @@ HWY_INLINE void fold_with(Operation op, const Fold& fold) {
     fold_long<Format>(op, fold);
   } else if (std::is_same_v<Operation, Sum> && fold.bytes % kWordBytes == 0 && fold.sources.size() == 2 &&
              fold.destinations.size() == 1) {
-    // The commonest short fold. With lists of known length, the loops over them vanish.
-    const std::array sources = {fold.sources[0], fold.sources[1]};
-    const std::array destinations = {fold.destinations[0]};
-    fold_blocks<Format, 1>(Word<Format>(), op, {.sources = sources, .destinations = destinations}, 0, fold.bytes);
+    sum_blocks<Format, 1, 2, 1>(Word<Format>(), fold, 0);  // the commonest short fold
   } else {
     fold_short<Format>(op, fold, 0, fold.bytes);
   }
@@ -316,13 +349,12 @@ void copy_range(const Fold& fold, std::size_t at, std::size_t end) {
 }
 
 // A copy is the sum of one source, with ends that need not be whole elements.
-void copy_kernel(const Fold& original) {
-  const Fold fold = original;
+void copy_kernel(const Fold& fold) {
   if (fold.destinations.empty()) return;
   std::size_t at = std::min(fold.bytes, bytes_to_cache_line(fold.destinations[0]));
-  copy_range(original, 0, at);
-  at = fold_blocks<Native<std::uint64_t>, kUnroll>(hn::ScalableTag<std::uint64_t>(), Sum{}, fold, at, fold.bytes);
-  copy_range(original, at, fold.bytes);
+  if (at > 0) copy_range(fold, 0, at);
+  at = fold_unrolled<Native<std::uint64_t>, 1>(hn::ScalableTag<std::uint64_t>(), Sum{}, fold, at);
+  if (at < fold.bytes) copy_range(fold, at, fold.bytes);
   if (fold.streamed > 0) hwy::FlushStream();
 }
 

@@ -122,6 +122,20 @@ TEST_P(EveryInstructionSet, SumsTwoSourcesOfEveryShortLength) {
   }
 }
 
+// These are worked on in several parts, with a remainder of every kind.
+TEST_P(EveryInstructionSet, FoldsEveryElementOfLongBuffersOnce) {
+  std::mt19937 random(7);
+  for (std::size_t bytes = 6080; bytes < 8200; bytes += 136)
+    for (const DataType type : {uint8, bfloat16, float32}) {
+      SCOPED_TRACE(::testing::Message() << name(type) << ", " << bytes << " bytes");
+      std::vector<Bytes> sources(2 + random() % 2);
+      for (Bytes& source : sources) source = random_bytes(random, bytes);
+      const Placement placement{std::vector<std::size_t>(1 + random() % 2, random() % 64), 0, random() % 2 == 0};
+      expect_result(kernel(type, Op::sum), sources, Reference{sources}.of(type), 1, placement);
+      expect_result(GetParam().copy, {sources[0]}, sources[0], 1, placement);
+    }
+}
+
 TEST_P(EveryInstructionSet, RoundsEveryNarrowValueToNearestEven) {
   std::mt19937 random(2);
   std::vector<std::uint16_t> codes(1 << 16);
