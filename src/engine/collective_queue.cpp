@@ -48,9 +48,7 @@ bool CollectiveQueue::advance() {
     pending.number = ++sequence_;
     if (pending.checked.signature.uneven && sized_ && SizedAllToAll::serves(pending.checked.signature)) [[unlikely]]
       return begin_sized(pending);
-    unrecorded =
-        std::max(pending.call().input.count, pending.call().output.count) * size_of(pending.checked.signature.type) <=
-        kRecordedLate;
+    unrecorded = pending.brief;
     if (!unrecorded) record(pending);
     Planner::Entry& entry = planner_.plan(pending.checked);
     booking_ = &entry.booking;
@@ -127,7 +125,8 @@ bool CollectiveQueue::advance_sized(PendingCall& pending) {
 }
 
 void CollectiveQueue::record(PendingCall& pending) {
-  context_.completer.start_clock(pending);
+  booking_ != nullptr ? context_.completer.start_clock(pending, booking_->account->burst)
+                      : context_.completer.start_clock(pending);
   clock_.restart();
   watchdog_.began(sequence_, pending.checked.signature);
   if (pending.checked.signature.uneven) note_counts(pending.call());

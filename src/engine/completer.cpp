@@ -8,13 +8,18 @@ namespace tutti {
 
 Completer::Completer(const Group& group, const Stats& stats)
     : tracer_(group.settings.trace.empty() ? nullptr : std::make_unique<Tracer>(group)),
+      longest_gap_(tracer_ ? 0 : static_cast<Ticks>(Burst::kLongestGap / tick_length())),
       meter_(group, [&stats] { return stats.read(); }) {
   if (group.settings.ledger) print_ledger_at_exit(group.rank);
 }
 
 void Completer::complete(PendingCall& pending, const Booking& booking) {
-  const Ticks now = std::max(ticks(), pending.started);  // two cores' counters may differ a little
-  const Ticks time = now - pending.started;
+  Burst& burst = booking.account->burst;
+  // Two cores' counters may differ a little.
+  const Ticks now = pending.timed ? std::max(ticks(), pending.started) : pending.started;
+  const Ticks time = pending.timed ? now - pending.started : burst.last_time;
+  if (pending.timed && pending.brief)
+    burst = {now, time, now - burst.last_end < longest_gap_ ? Burst::kUntimedInARow : 0};
   const Ticks blocked = pending.operation == nullptr ? time : std::min(time, waited(now) - pending.waited_before);
   booking.account->called(booking.rounds, time, blocked);
   const bool alone = pending.operation == nullptr && callers_ == 0;

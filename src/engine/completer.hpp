@@ -1,16 +1,13 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 
 #include "engine/operation.hpp"
 #include "engine/trace.hpp"
 #include "watchdog/wait_meter.hpp"
 
 namespace tutti {
-
-/// A call of up to this many bytes is recorded only after its first pass, while its messages travel. The ledger then
-/// misses under 0.2 microseconds of it.
-inline constexpr std::size_t kRecordedLate = 4096;
 
 /// Ends calls: enters each in the ledger, the wait meter and the trace, and lets its waiters and callbacks go.
 class Completer {
@@ -25,6 +22,18 @@ class Completer {
     pending.started = ticks();
     if (pending.operation != nullptr) pending.waited_before = waited(pending.started);
     meter_.began(pending.call(), pending.started);
+  }
+  /// The same, unless the call is part of a burst.
+  void start_clock(PendingCall& pending, Burst& burst) {
+    if (!pending.brief || burst.untimed == 0) return start_clock(pending);
+    --burst.untimed;
+    pending.started = burst.last_end;
+    pending.timed = false;
+  }
+  /// The caller's short spin is over.
+  void wait_longer(PendingCall& pending) {
+    pending.brief = false;
+    if (!std::exchange(pending.timed, true)) start_clock(pending);
   }
   void complete(PendingCall& pending, const Booking& booking);
   void fail(PendingCall& pending, const Error& error, std::string_view algorithm);
@@ -46,6 +55,7 @@ class Completer {
   void release_operation(Operation& operation);
 
   const std::unique_ptr<Tracer> tracer_;  // with TUTTI_TRACE
+  const Ticks longest_gap_;               // of a burst; a trace has the time of every call
   std::size_t pending_ = 0;
   std::size_t offloaded_ = 0;
   std::uint64_t completions_ = 0;

@@ -40,9 +40,22 @@ bool Driver::guarded(Work work) {
   return false;
 }
 
+void Driver::for_each_link(const auto& visit) {
+  for (const Lane lane : {Lane::collective, Lane::point_to_point, Lane::independent})
+    for (const int peer : context_.links.opened(lane)) visit(*context_.links.open(peer, lane));
+}
+
+bool Driver::may_share_cpu() {
+  bool shares = false;
+  for_each_link([&](Link& link) {
+    shares |= link.peer_memory() != nullptr ? link.peer_memory()->shares_cpu() : context_.group.one_kernel;
+  });
+  return shares;
+}
+
 std::optional<Error> Driver::take_error() { return std::exchange(untold_, std::nullopt); }
 
-void Driver::post(PendingCall& pending) {
+void Driver::post(PendingCall& pending, SpinWait wait) {
   const bool independent = !pending.is_message() && pending.options->independent;
   if (independent && !independent_) [[unlikely]]
     independent_ = std::make_unique<Independent>(context_, with_next_id(context_.group));
@@ -54,7 +67,7 @@ void Driver::post(PendingCall& pending) {
   if (broken_ || watchdog_.failed()) [[unlikely]]
     return collectives_.post(pending);  // where it waits to be abandoned
   guarded([&] {
-    messages_.post(pending);
+    messages_.post(pending, wait);
     return true;
   });
 }
@@ -120,9 +133,7 @@ void Driver::prepare_to_sleep() {
 // Calls fail only once the other ranks have been told, since this rank may then exit.
 [[gnu::noinline]] bool Driver::abandon() {
   if (!watchdog_.failed()) return false;
-  if (!std::exchange(links_aborted_, true))
-    for (const Lane lane : {Lane::collective, Lane::point_to_point, Lane::independent})
-      for (const int peer : context_.links.opened(lane)) context_.links.open(peer, lane)->abort();
+  if (!std::exchange(links_aborted_, true)) for_each_link([](Link& link) { link.abort(); });
   const bool moved = !idle();
   const Error error = *watchdog_.verdict();
   collectives_.abandon(error);

@@ -14,7 +14,8 @@ class Driver {
  public:
   Driver(const Group& group, Links& links, Watchdog& watchdog, Stats& stats, std::uint64_t first_sequence);
 
-  void post(PendingCall& pending);
+  /// As in MessageQueues.
+  void post(PendingCall& pending, SpinWait wait);
   /// Whether the call is needed may have changed.
   void reconsider(PendingCall& pending);
   /// If only receives are pending, fails them without a word to other ranks, which may still be finishing their calls.
@@ -29,6 +30,8 @@ class Driver {
   bool advance(bool stuck = false);
   /// After an advance(true) that moved nothing: has the doorbell rung when that may change, and tells the watchdog.
   void prepare_to_sleep();
+  /// Whether a peer may be waiting for the CPU that this thread runs on.
+  bool may_share_cpu();
   bool idle() const { return context_.completer.pending() == 0; }
   /// All that is pending are messages, and none has moved for a while.
   bool quiet() const { return collectives_.empty() && !context_.completer.any_offloaded() && pause_ == kLongestPause; }
@@ -55,6 +58,7 @@ class Driver {
     CollectiveQueue queue;
   };
 
+  void for_each_link(const auto& visit);
   template <class Work>
   bool guarded(Work work);
   bool advance_independent();

@@ -15,8 +15,14 @@ using std::chrono::microseconds;
 using std::chrono::milliseconds;
 
 // A waiter spins, then yields, then sleeps. Each stage lasts a few times what the next one would cost.
-constexpr int kSpins = 128;  // passes: a few microseconds
+constexpr int kSpins = 128;       // passes: a few microseconds
+constexpr int kLooksPerPass = 4;  // at a single link, in the same time
 constexpr microseconds kYieldFor{300};
+/// A caller that has a CPU to itself stays awake for longer. Waking an idle CPU takes up to a tenth of this.
+constexpr milliseconds kAwakeOnOwnCpu{2};
+/// A yield that takes this long has handed a time slice to another thread that computes, such as a data loader.
+constexpr microseconds kLostSlice{500};
+constexpr std::chrono::seconds kNoYieldsFor{1};
 /// The progress thread skips the yields: one would hand a whole time slice to the thread that computes beside it.
 constexpr microseconds kProgressThreadSpinsFor{20};
 constexpr milliseconds kFirstSleep{1};  // see Doorbell::ring_lightly
@@ -30,14 +36,22 @@ constexpr milliseconds kInterruptInterval{100};
 constexpr milliseconds kGraceAtClose{500};
 /// Up to this size the caller moves the bytes of an asynchronous call itself, sooner than another thread could wake.
 constexpr std::size_t kSmallCall = std::size_t{32} << 10;
+/// Up to this size a blocking call is recorded only after its first pass, while its messages travel. The ledger then
+/// misses under 0.2 microseconds of it.
+constexpr std::size_t kBriefCall = 4096;
 
 /// Whose caller is running the interrupt check on this thread, and so perhaps a signal handler.
 thread_local const Engine* checked_engine = nullptr;
+/// Until then, this thread yields only to a rank that needs its CPU.
+thread_local Instant yields_resume;
+
+std::size_t largest_buffer(const CheckedCall& checked) {
+  return std::max(checked.call->input.count, checked.call->output.count) * size_of(checked.signature.type);
+}
 
 bool is_small(const Operation& operation) {
-  const Call& call = operation.call();
   return operation.offloaded() == nullptr && operation.kind != PendingCall::Kind::reservation &&
-         std::max(call.input.count, call.output.count) * size_of(operation.checked.signature.type) <= kSmallCall;
+         largest_buffer(operation.checked) <= kSmallCall;
 }
 
 }  // namespace
@@ -76,9 +90,11 @@ Received Engine::run(const CheckedCall& checked, const CallOptions& options) {
   {
     const std::lock_guard lock(lock_);
     others = !driver_.idle();
-    driver_.post(pending);
+    pending.brief = !others && largest_buffer(checked) <= kBriefCall;
+    driver_.post(pending, {lock_, others ? 0 : kLooksPerPass * spins_});
     if (others) driver_.completer().caller_arrives();
     done = pending.is_done() || spin(pending);
+    if (!done) driver_.completer().wait_longer(pending);
     if (others) [[unlikely]] {
       driver_.completer().caller_leaves();
       quiet = driver_.quiet();
@@ -102,7 +118,7 @@ void Engine::run(std::span<const CheckedCall> calls, const CallOptions& options)
   }
   {
     const std::lock_guard lock(lock_);
-    for (PendingCall& pending : batch) driver_.post(pending);
+    for (PendingCall& pending : batch) driver_.post(pending, {lock_, 0});
   }
   auto first_pending = batch.begin();
   drive_as_caller([&] {
@@ -135,7 +151,7 @@ void Engine::post(std::span<const std::shared_ptr<Operation>> operations) {
     const bool alone = driver_.idle();
     for (const auto& operation : operations) {
       operation->self = operation;
-      driver_.post(*operation);
+      driver_.post(*operation, {lock_, 0});
     }
     if (operations.size() == 1 && is_small(*operations[0])) {
       driver_.completer().caller_arrives();
@@ -246,12 +262,12 @@ void Engine::drive_as_caller(Condition over, std::optional<Instant> deadline) {
 // An exception is about to unwind a caller's stack, into which the queues may point.
 void Engine::abandon() {
   watchdog_.fail(Aborted(fmt::format("an exception ended a call on group \"{}\".", group_.name)));
-  advance(false);
+  advance(false, false);
 }
 
 template <class Condition>
 void Engine::drive(Role role, Condition over, std::optional<Instant> deadline) {
-  const microseconds awake_for = role == Role::caller ? kYieldFor
+  const microseconds awake_for = role == Role::caller ? (spins_ > 0 ? kAwakeOnOwnCpu : kYieldFor)
                                  : spins_ > 0         ? kProgressThreadSpinsFor
                                                       : microseconds{0};
   Instant last_move = Clock::now();
@@ -267,7 +283,8 @@ void Engine::drive(Role role, Condition over, std::optional<Instant> deadline) {
     const bool polls = polling_.load(std::memory_order_relaxed);
     const bool sleepy = idle > 0 && now - last_move >= (polls ? kYieldFor : awake_for);
     const bool unrung = sleepy && doorbell_.arm();
-    if (advance(sleepy) || (polls && kernel_expected_.exchange(false))) {
+    const bool stuck = sleepy || (idle > 0 && now - last_move >= kYieldFor);
+    if (advance(stuck, sleepy) || (polls && kernel_expected_.exchange(false))) {
       last_move = Clock::now();
       idle = -1;
     } else if (sleepy && !over()) {
@@ -276,11 +293,20 @@ void Engine::drive(Role role, Condition over, std::optional<Instant> deadline) {
                                             : kFirstSleep);
       doorbell_.sleep(std::min(limit, deadline.value_or(limit)) - now);
     } else if ((role == Role::caller || polls) && idle >= spins_) {
-      std::this_thread::yield();
+      yield(now);
     } else {
       relax_cpu();
     }
   }
+}
+
+void Engine::yield(Instant now) {
+  if (now < yields_resume) {
+    const std::lock_guard lock(lock_);
+    if (!driver_.may_share_cpu()) return relax_cpu();
+  }
+  std::this_thread::yield();
+  if (spins_ > 0 && Clock::now() - now > kLostSlice) yields_resume = now + kNoYieldsFor;
 }
 
 bool Engine::is_interrupted() const {
@@ -289,10 +315,10 @@ bool Engine::is_interrupted() const {
   return interrupted();
 }
 
-bool Engine::advance(bool before_sleep) {
+bool Engine::advance(bool stuck, bool before_sleep) {
   std::unique_lock lock(lock_.lock_in_turn(), std::adopt_lock);
   const std::uint64_t completions = driver_.completer().completions();
-  const bool moved = driver_.advance(before_sleep);
+  const bool moved = driver_.advance(stuck);
   if (before_sleep && !moved) driver_.prepare_to_sleep();
   const bool completed = driver_.completer().completions() != completions;
   if (completed) publish();

@@ -76,7 +76,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   [[gnu::noinline]] void drive_as_caller(Condition over, std::optional<Instant> deadline = {});
   void abandon();
   bool is_interrupted() const;
-  bool advance(bool before_sleep);
+  bool advance(bool stuck, bool before_sleep);
+  void yield(Instant now);
   void hand_over(bool urgently);
   void make_progress();
   void stand_by();

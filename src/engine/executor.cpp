@@ -190,11 +190,12 @@ bool Executor::run_tile(Task& task) {
   const auto& [sources, writes, sends] = operands;
   if (sends.empty()) return true;
   const bool copies = sources.size() == 1;
-  Origin origin{nullptr, task.lends, sends.size() > 1};
+  const std::byte* data = nullptr;
+  bool stable = task.lends;
   if (copies && sources[0].kind != Kind::peer)  // a peer's message may be recalled before a link has read it
-    origin.data = plan_->sources[0];
+    data = plan_->sources[0];
   else if (!writes.empty())
-    origin.data = address(writes[0], task.done);
+    data = address(writes[0], task.done);
 
   for (const int index : sends) {
     const Port& port = plan_->ports[index];
@@ -203,11 +204,12 @@ bool Executor::run_tile(Task& task) {
       plan_->destinations[count++] = theirs;
       continue;
     }
-    std::byte* const room = port.link->reserve(header.bytes, origin);
+    std::byte* const room = port.link->reserve(header.bytes, {data, stable, sends.size() > 1});
     if (room == nullptr) return false;
-    if (room == origin.data) continue;
+    if (room == data) continue;
     plan_->destinations[count++] = room;
-    origin = {room, false, true};  // the next link may share it
+    data = room;  // the next link may share it
+    stable = false;
   }
   return true;
 }

@@ -21,6 +21,17 @@ class Counter {
   std::atomic<std::uint64_t> value_{0};
 };
 
+/// Two readings of the clock are a quarter of a small call. So while such calls follow each other closely, only one in
+/// eight is timed, and its time stands for the others. The driver's own.
+struct Burst {
+  static constexpr int kUntimedInARow = 7;
+  static constexpr Seconds kLongestGap{10e-6};  // between the ends of two that are timed
+
+  Ticks last_end = 0;
+  Ticks last_time = 0;
+  int untimed = 0;  // of the calls to come
+};
+
 /// The running totals of one collective and algorithm.
 class Account {
  public:
@@ -33,6 +44,8 @@ class Account {
   }
 
   LedgerEntry read(Collective collective, std::string_view algorithm) const;
+
+  Burst burst;
 
  private:
   Counter calls_, steps_, time_, blocked_;

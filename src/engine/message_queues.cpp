@@ -41,23 +41,58 @@ PendingMessages& MessageQueues::side_of(const PendingCall& pending) {
   return pending.call().collective == Collective::send ? queue.sends : queue.receives;
 }
 
-void MessageQueues::post(PendingCall& pending) {
-  pending.pipe != nullptr && !pending.pipe->is_replay() ? enqueued_[pending.call().root].insert(pending)
-                                                        : begin(pending);
+void MessageQueues::post(PendingCall& pending, SpinWait wait) {
+  if (pending.pipe != nullptr && !pending.pipe->is_replay()) return enqueued_[pending.call().root].insert(pending);
+  try {
+    if (move_at_once(pending, wait)) return;
+  } catch (...) {
+    enqueue(pending);  // where it will be abandoned
+    throw;
+  }
+  begin(pending);
 }
 
-void MessageQueues::begin(PendingCall& pending) {
+void MessageQueues::record(PendingCall& pending) {
+  if (pending.started != 0) return;
+  const Booking& booking = pending.call().collective == Collective::send ? context_.sent : context_.received;
+  context_.queues.completer.start_clock(pending, booking.account->burst);
+  watchdog_.posted(pending.checked.signature, pending.call().tag);
+}
+
+bool MessageQueues::move_at_once(PendingCall& pending, SpinWait wait) {
+  const Call& call = pending.call();
+  PeerQueue* const queue = call.root != kAnySource ? queues_[call.root].get() : nullptr;
+  if (queue == nullptr || !queue->idle() || queue->link == nullptr || pending.pipe != nullptr) return false;
+  if (call.collective == Collective::send) {
+    if (!pending.brief) record(pending);
+    if (!queue->send_at_once(pending)) return false;
+    record(pending);
+    context_.queues.completer.complete(pending, context_.sent);
+  } else {
+    if (call.tag == kAnyTag || !context_.from_anyone.calls.empty()) return false;
+    record(pending);
+    if (!queue->receive_at_once(pending, wait)) return false;
+    if (queue->owes_packets()) [[unlikely]] {
+      activate(*queue);
+      queue->advance(false);
+    }
+    context_.queues.completer.complete(pending, context_.received);
+  }
+  return true;
+}
+
+[[gnu::noinline]] void MessageQueues::enqueue(PendingCall& pending) {
   PendingMessages& side = side_of(pending);
   if (side.calls.empty()) side.clock.restart();
   side.calls.insert(pending, pending.needed() ? side.calls.front() : nullptr);
   if (pending.call().root != kAnySource) ++side.naming_the_peer;
-  // A send is recorded while it travels. It may be complete by then, but its caller still holds it.
-  const bool sends = pending.call().collective == Collective::send;
-  if (!sends || bytes_of(pending.call().input) > kRecordedLate) context_.queues.completer.start_clock(pending);
-  if (sends) queues_[pending.call().root]->send(pending);
-  if (pending.started == 0) context_.queues.completer.start_clock(pending);
-  watchdog_.posted(pending.checked.signature, pending.call().tag);
-  if (sends) return;
+}
+
+[[gnu::noinline]] void MessageQueues::begin(PendingCall& pending) {
+  enqueue(pending);
+  record(pending);
+  if (pending.call().collective == Collective::send) return queues_[pending.call().root]->send(pending);
+  if (pending.received.source != kAnySource) return;  // it has its message already
   if (InboundMessage* const message = context_.matcher.post(pending)) {
     PeerQueue& queue = *queues_[message->envelope.source];
     activate(queue);
@@ -99,10 +134,7 @@ bool MessageQueues::advance(bool stuck) {
 [[gnu::noinline]] bool MessageQueues::follow_streams() {
   bool moved = false;
   for (auto& [peer, calls] : enqueued_)
-    for (; !calls.empty() && calls.front()->pipe->started(); moved = true) {
-      const std::shared_ptr<Operation> held = calls.front()->operation->self;  // see begin()
-      begin(calls.pop_front());
-    }
+    for (; !calls.empty() && calls.front()->pipe->started(); moved = true) begin(calls.pop_front());
   std::erase_if(enqueued_, [](const auto& entry) { return entry.second.empty(); });
   return moved;
 }

@@ -13,7 +13,8 @@ class MessageQueues {
  public:
   MessageQueues(QueueContext& context, Watchdog& watchdog);
 
-  void post(PendingCall& pending);
+  /// A receive may wait for its message.
+  void post(PendingCall& pending, SpinWait wait);
   /// Whether the call is needed may have changed.
   void reconsider(PendingCall& pending);
 
@@ -31,6 +32,9 @@ class MessageQueues {
   PeerQueue& queue_of(int peer);
   void activate(PeerQueue& queue);
   PendingMessages& side_of(const PendingCall& pending);
+  void record(PendingCall& pending);
+  bool move_at_once(PendingCall& pending, SpinWait wait);
+  void enqueue(PendingCall& pending);
   void begin(PendingCall& pending);
   bool follow_streams();
 

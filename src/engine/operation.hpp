@@ -52,6 +52,8 @@ struct PendingCall {
   Kind kind = Kind::call;
   bool blocks_caller = false;       // one of them has no time limit of its own
   std::atomic<bool> polled{false};  // a stream, a callback or a loop of tests stands in for a waiter
+  bool brief = false;               // it is small and alone, and its caller has not gone beyond a short spin
+  bool timed = true;                // see Burst
   bool failed = false;
   std::atomic<bool> done{false};  // stored with release after the results; waiters load it with acquire
 };

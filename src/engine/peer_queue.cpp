@@ -23,6 +23,15 @@ std::size_t window_of(const Group& group) {
   return std::max(half / static_cast<std::size_t>(group.size()), std::min(half, kSmallestWindow));
 }
 
+/// As in Header::call.
+std::uint32_t tag_of(const PendingCall& pending) {
+  return static_cast<std::uint32_t>(pending.call().tag) | (pending.options->independent ? Packet::kIndependent : 0);
+}
+
+Header eager_header(const PendingCall& pending, const Input& buffer) {
+  return Packet{Packet::Kind::eager, bytes_of(buffer), buffer.type}.header(tag_of(pending));
+}
+
 }  // namespace
 
 PeerQueue::PeerQueue(MessageContext& context, int peer)
@@ -101,7 +110,23 @@ void PeerQueue::complete(PendingMessages& side, PendingCall& pending) {
 
 // ---- Sending ----
 
+bool PeerQueue::send_at_once(PendingCall& send) {
+  if (credit_ < window_ / 2 || !take_credit(bytes_of(send.call().input))) return false;
+  send.number = ++messages_sent_;
+  begin_transfer(send, eager_header(send, send.call().input));
+  while (outbound_.advance() && !outbound_.finished()) continue;
+  if (outbound_.finished()) sending_ = nullptr;
+  return outbound_.finished();
+}
+
+bool PeerQueue::take_credit(std::size_t bytes) {
+  if (bytes > largest_eager_ || bytes + kMessageOverhead > credit_) return false;
+  credit_ -= bytes + kMessageOverhead;
+  return true;
+}
+
 void PeerQueue::send(PendingCall& send) {
+  if (sending_ == &send) return;
   send.number = ++messages_sent_;
   unsent_.insert(send);
   if (link == nullptr) return;
@@ -127,7 +152,6 @@ void PeerQueue::send(PendingCall& send) {
       moved = true;
     }
     if (!outbound_.finished()) break;
-    if (sending_->started == 0) context_.queues.completer.start_clock(*sending_);
     complete(sends, *std::exchange(sending_, nullptr));
     moved = true;
     if (sends.calls.empty()) break;
@@ -146,15 +170,13 @@ bool PeerQueue::begin_send() {
   const auto header = [&](Packet::Kind kind, std::uint64_t call) {
     return Packet{kind, bytes, send.call().input.type, direct}.header(static_cast<std::uint32_t>(call));
   };
-  const auto tag = static_cast<std::uint32_t>(send.call().tag) | (send.options->independent ? Packet::kIndependent : 0);
 
   if (granted) {
     begin_transfer(send, header(Packet::Kind::data, send.number));
-  } else if (!direct && bytes <= largest_eager_ && bytes + kMessageOverhead <= credit_) {
-    credit_ -= bytes + kMessageOverhead;
-    begin_transfer(send, header(Packet::Kind::eager, tag));
+  } else if (!direct && take_credit(bytes)) {
+    begin_transfer(send, eager_header(send, send.call().input));
   } else {
-    packets_.push_back(header(Packet::Kind::announcement, tag));
+    packets_.push_back(header(Packet::Kind::announcement, tag_of(send)));
     announced_.emplace(send.number, &send);
     if (send.needed()) demand(send);
   }
@@ -169,6 +191,26 @@ void PeerQueue::begin_transfer(PendingCall& send, const Header& header) {
 }
 
 // ---- Receiving ----
+
+// The transfer is made ready while the message is still on its way, unless that would let the peer write the output.
+bool PeerQueue::receive_at_once(PendingCall& receive, SpinWait wait) {
+  const Output& output = receive.call().output;
+  if (!messages_.empty() || bytes_of(output) > largest_eager_ || bytes_of(output) >= kSmallestPreview) return false;
+  const Header expected = eager_header(receive, output);
+  begin_receive(inbound_, {link, nullptr, &bytes_received_}, receive, expected);
+  const Message* message = nullptr;
+  while ((message = link->peek({})) == nullptr)
+    if (!wait.again()) return false;
+  if (message->header.call != expected.call || message->header.fingerprint != expected.fingerprint) return false;
+
+  ++messages_received_;
+  receive.received = {peer_, receive.call().tag, output.count};
+  receiving_ = &receive;
+  return_credit(bytes_of(output));
+  while (!inbound_.advance() ? !inbound_.interrupted() && wait.again() : !inbound_.finished()) continue;
+  if (inbound_.finished()) receiving_ = nullptr;
+  return inbound_.finished();
+}
 
 [[gnu::noinline, gnu::flatten]] bool PeerQueue::pull() {
   bool moved = false;

@@ -14,6 +14,7 @@
 
 #include "engine/matcher.hpp"
 #include "engine/message_transfer.hpp"
+#include "engine/progress_lock.hpp"
 #include "engine/queue_context.hpp"
 #include "engine/stall_clock.hpp"
 
@@ -43,6 +44,11 @@ class PeerQueue {
  public:
   PeerQueue(MessageContext& context, int peer);
 
+  /// An eager message with nothing ahead of it needs no place in a queue while its tiles keep moving. These two return
+  /// whether it is complete. If not, it is queued like any other, and goes on from where it is.
+  bool send_at_once(PendingCall& send);
+  bool receive_at_once(PendingCall& receive, SpinWait wait);
+
   void send(PendingCall& send);
   /// A send has come to be needed.
   void demand(const PendingCall& send);
@@ -55,6 +61,7 @@ class PeerQueue {
   bool idle() const {
     return sends.calls.empty() && receives.calls.empty() && !unflushed_ && packets_.empty() && !taking_in_;
   }
+  bool owes_packets() const { return !packets_.empty(); }
   void ring_when_ready() const;
   int peer() const { return peer_; }
 
@@ -75,6 +82,7 @@ class PeerQueue {
   bool advance_pending();
   bool push();
   bool begin_send();
+  bool take_credit(std::size_t bytes);
   void begin_transfer(PendingCall& send, const Header& header);
   bool pull();
   void read(const Header& header);

@@ -4,6 +4,8 @@
 #include <chrono>
 #include <thread>
 
+#include "os/ticks.hpp"
+
 namespace tutti {
 
 /// Whoever holds it is the driver. Unlike a mutex it is released by a plain store, which does not wait for the
@@ -35,6 +37,23 @@ class ProgressLock {
 
   std::atomic<bool> held_{false};
   std::atomic<int> contenders_{0};
+};
+
+/// A short wait with the lock held. It ends after so many looks, or when another thread wants the lock.
+class SpinWait {
+ public:
+  SpinWait(const ProgressLock& lock, int looks) : lock_(lock), looks_(looks) {}
+
+  /// After a look that found nothing: whether to look again.
+  bool again() {
+    if (--looks_ < 0 || lock_.is_wanted()) return false;
+    relax_cpu();
+    return true;
+  }
+
+ private:
+  const ProgressLock& lock_;
+  int looks_;
 };
 
 }  // namespace tutti

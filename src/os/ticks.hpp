@@ -24,6 +24,8 @@ inline Ticks ticks() {
 /// One tick, as measured against the system's clock. Always the same in one process.
 Seconds tick_length();
 
+inline void prefetch(const void* line) { __builtin_prefetch(line); }
+
 /// Starts to take a cache line from the other cores, so that a later store need not wait for it.
 inline void prefetch_for_writing(const void* line) {
 #if defined(__x86_64__)

@@ -59,6 +59,8 @@ class PeerMemory {
   virtual const Link* held_up_by() const = 0;
   /// Just before writing to memory that reserve() gave for this link alone: whether to write it past the cache.
   virtual bool streams(std::size_t bytes) = 0;
+  /// Whether the peer was on this thread's CPU when it last asked the same.
+  virtual bool shares_cpu() = 0;
   /// Throws if the peer took back the payload that peek() gave while it was being read. Ask before passing it on.
   virtual void confirm() = 0;
   /// Lets the peer write the tiles of a later message, whose headers will carry this call and fingerprint, straight

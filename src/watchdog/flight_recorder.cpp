@@ -26,7 +26,7 @@ std::vector<CallRing::Entry> CallRing::read() const {
 }
 
 void FlightRecorder::posted(const Signature& signature, int tag) {
-  messages_.add({signature, static_cast<std::uint64_t>(tag), ++calls_});
+  messages_.add(signature, static_cast<std::uint64_t>(tag), ++calls_);
   if (signature.root < 0) return;
   Posts& posts = posts_[signature.root];
   std::atomic<std::uint64_t>& count = signature.collective == Collective::send ? posts.sends : posts.receives;

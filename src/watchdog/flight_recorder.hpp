@@ -38,10 +38,13 @@ class CallRing {
     std::uint64_t order;   // among all calls
   };
 
-  void add(const Entry& entry) {
+  void add(const Signature& signature, std::uint64_t number, std::uint64_t order) {
     const std::uint64_t index = added_.load(std::memory_order_relaxed);
-    const auto head = std::bit_cast<std::array<std::uint64_t, 3>>(entry.signature);  // whole, the copy would stall
-    const Words words = {head[0], head[1], head[2], entry.number, entry.order};
+    // Put together in registers. A copy through memory would wait for the message just sent to leave this core.
+    const auto& [collective, uneven, type, op, root, count, on_device, compression] = signature;
+    const auto at = [](int byte, auto field) { return static_cast<std::uint64_t>(field) << (8 * byte); };
+    const Words words = {at(0, collective) | at(1, uneven) | at(2, type) | at(3, op) | at(4, root), count,
+                         at(0, on_device) | at(1, compression), number, order};
     // Release, paired with read(): whoever sees a word of this entry also sees that the one under it is void.
 #pragma GCC unroll 5
     for (std::size_t word = 0; word < words.size(); ++word)
@@ -56,6 +59,7 @@ class CallRing {
  private:
   /// How far a rank may run ahead of a mismatch, and the error still quote its call. Reports grow with it.
   static constexpr std::uint64_t kSlots = 64;
+  static_assert(std::endian::native == std::endian::little, "read() takes the words for an Entry");
   using Words = std::array<std::uint64_t, 5>;
 
   std::atomic<std::uint64_t> added_{0};
@@ -68,7 +72,7 @@ class FlightRecorder {
 
   void began(std::uint64_t sequence, const Signature& signature) {
     sequence_ = sequence;
-    collectives_.add({signature, sequence, ++calls_});
+    collectives_.add(signature, sequence, ++calls_);
     running_.store(calls_, std::memory_order_relaxed);
   }
   void ended() { running_.store(0, std::memory_order_relaxed); }

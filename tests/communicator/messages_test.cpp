@@ -112,6 +112,29 @@ TEST(Messages, TheOldestReceiveThatAcceptsAMessageTakesIt) {
   });
 }
 
+// A receive that is already waiting meets its own message, one with another tag, or credit between two of its tiles.
+TEST(Messages, PropertyAWaitingReceiveTakesOnlyItsOwnMessage) {
+  for_seeds(4, [](std::uint64_t seed) {
+    run_ranks(2, {{"TRANSPORT", seed % 2 == 0 ? "shm" : "tcp"}, {"BUFFER_LIMIT", "4MiB"}}, [&](Communicator& world) {
+      std::mt19937_64 random(seed);
+      const int other = 1 - world.rank();
+      for (std::uint64_t round = 0; round < 300; ++round) {
+        const std::size_t bytes = std::array<std::size_t, 6>{0, 8, 40, 520, 40'000, 300'000}[random() % 6];
+        const int sender = static_cast<int>(random() % 2), first_tag = static_cast<int>(random() % 2);
+        for (int tag = 0; tag < 2 && world.rank() == sender; ++tag)
+          world.send(message(bytes, 2 * round + tag), other, tag);
+        for (const int tag : {first_tag, 1 - first_tag}) {
+          if (world.rank() == sender) break;
+          Words words(bytes / 8);
+          const Received received = world.recv(words, other, tag);
+          ASSERT_TRUE(words == message(bytes, 2 * round + tag)) << round;
+          ASSERT_EQ(std::tuple(received.source, received.tag, received.count), std::tuple(other, tag, words.size()));
+        }
+      }
+    });
+  });
+}
+
 // Every rank sends all its messages and posts all its receives, in one random order, and blocks in some of the sends.
 TEST(Messages, PropertyAnyMixOfSizesAndOrdersArrives) {
   for_seeds(12, [](std::uint64_t seed) {

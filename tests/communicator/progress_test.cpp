@@ -1,6 +1,7 @@
 // Sends, receives and asynchronous calls.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <sched.h>
 
 #include <cstring>
 #include <future>
@@ -193,6 +194,29 @@ TEST(Multicast, TheRootNamesTheReaderThatHoldsItsSlots) {
       EXPECT_THAT([&] { world.broadcast(values, 0); }, ThrowsMessage<Timeout>(HasSubstr("rank 2 (")));
     }
     over.arrive_and_wait();
+  });
+}
+
+// Their first yields take long, as beside a data loader. If they then stopped yielding, each wait would be a long spin.
+TEST_P(Progress, RanksThatComeToShareACpuKeepYieldingToEachOther) {
+  constexpr int kBarriers = 200;
+  const auto cpu_time = [] {
+    timespec time{};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+  };
+  cpu_set_t one_cpu{};
+  CPU_SET(sched_getcpu(), &one_cpu);
+  run(2, [&](Communicator& world) {
+    ASSERT_EQ(sched_setaffinity(0, sizeof one_cpu, &one_cpu), 0);
+    for (int round = 0; round < 4; ++round) {
+      for (const auto end = cpu_time() + std::chrono::milliseconds(5); round % 2 == world.rank() && cpu_time() < end;)
+        continue;
+      world.barrier();
+    }
+    const auto start = cpu_time();
+    for (int round = 0; round < kBarriers; ++round) world.barrier();
+    EXPECT_LT((cpu_time() - start) / kBarriers, std::chrono::microseconds(700));
   });
 }
 

@@ -47,6 +47,7 @@ class SimulatedNetwork {
 
   class End final : public Link, public PeerMemory {
    public:
+    bool shares_cpu() override { return true; }
     End(SimulatedNetwork& network, Wire& out, Wire& in) : network_(network), out_(out), in_(in) {}
 
     std::byte* reserve(std::size_t bytes, Origin origin) override {

@@ -1,5 +1,7 @@
 #include "transport/shm/shm_link.hpp"
 
+#include <sched.h>
+
 #include <thread>
 
 #include "base/clock.hpp"
@@ -26,6 +28,9 @@ constexpr std::size_t kSmallestLoan = 2048;
 constexpr std::uint32_t kCellsPerRelease = shm::kCells / 4;
 /// How far ahead the sender takes a cell back into its cache.
 constexpr std::uint32_t kLookAhead = 2;
+/// A reader fetches a payload of up to this size together with its flag, and so waits for one transfer between caches
+/// and not two. With more lines, its polling takes too many from the writer before they are written.
+constexpr std::size_t kLargestPolled = 512;
 /// A peer that takes longer to finish writing one tile is stopped or dead.
 constexpr Seconds kLongestWrite{0.05};
 
@@ -42,6 +47,11 @@ std::byte* checked(std::span<std::byte> memory, std::uint64_t offset, std::uint6
   return memory.data() + offset;
 }
 
+/// Those that so many bytes of payload take besides the flag's.
+void for_further_lines(shm::Cell& cell, std::size_t bytes, void (*visit)(const void*)) {
+  for (std::size_t at = shm::kLine - sizeof(cell); at < bytes; at += shm::kLine) visit(cell.payload() + at);
+}
+
 std::span<std::byte> whole(const Mapping& mapping) { return {mapping.data(), mapping.size()}; }
 
 }  // namespace
@@ -56,10 +66,13 @@ ShmLink::ShmLink(std::shared_ptr<Outbox> outbox, int peer_local_rank, Lane lane,
           part_at<shm::Mailbox>(peers_outbox_, shm::Segment::mailbox(shm::Segment::link(outbox_->local_rank_, lane)))),
       peers_doorbell_(part_at<shm::SegmentHeader>(peers_outbox_, 0).doorbell),
       first_slot_(shm::Segment::link(peer_local_rank, lane) * shm::kSlots),
-      eager_bytes_(outbox_->segment_.eager_bytes()),
-      our_eager_(outbox_->mapping_.data() + outbox_->segment_.eager_buffers(shm::Segment::link(peer_local_rank, lane))),
-      their_eager_(peers_outbox_.data() +
-                   outbox_->segment_.eager_buffers(shm::Segment::link(outbox_->local_rank_, lane))) {
+      cell_bytes_(outbox_->segment_.cell_bytes()),
+      largest_in_cell_(cell_bytes_ - sizeof(shm::Cell)),
+      largest_polled_(std::min(largest_in_cell_, kLargestPolled)),
+      our_cells_(outbox_->mapping_.data() + outbox_->segment_.cells(shm::Segment::link(peer_local_rank, lane))),
+      their_cells_(peers_outbox_.data() + outbox_->segment_.cells(shm::Segment::link(outbox_->local_rank_, lane))),
+      next_outbound_(&cell_in(our_cells_, 1)),
+      next_inbound_(&cell_in(their_cells_, 1)) {
   const auto lay_out = [&](const Mapping& mapping, int local_rank, std::size_t first) {
     for (std::size_t index = 0; index < shm::kPingPongBuffers; ++index)
       ping_pong_[first + index] =
@@ -88,9 +101,9 @@ bool ShmLink::has_released(std::uint64_t message) {
 std::byte* ShmLink::reserve(std::size_t bytes, Origin origin) {
   held_up_by_ = this;
   if (!has_free_cell()) return nullptr;
-  if (bytes > sizeof(shm::Cell::payload)) return reserve_large(bytes, origin);
+  if (bytes > largest_polled_) return reserve_large(bytes, origin);
   reserved_storage_ = Storage::cell;
-  return ours_.cells[sent_ % shm::kCells].payload.data();
+  return next_outbound_->payload();
 }
 
 [[gnu::noinline]] std::byte* ShmLink::reserve_large(std::size_t bytes, Origin origin) {
@@ -109,9 +122,9 @@ std::byte* ShmLink::reserve(std::size_t bytes, Origin origin) {
     return ping_pong_[reserved_offset_];
   }
 
-  if (!origin.multicast && bytes <= eager_bytes_) {
-    reserved_storage_ = Storage::eager;
-    return our_eager_ + sent_ % shm::kCells * eager_bytes_;
+  if (!origin.multicast && bytes <= largest_in_cell_) {
+    reserved_storage_ = Storage::cell;
+    return next_outbound_->payload();
   }
 
   reserved_storage_ = Storage::slot;
@@ -134,21 +147,31 @@ bool ShmLink::streams(std::size_t bytes) {
   return reserved_storage_ == Storage::slot && streaming_.begin(bytes, ticks());
 }
 
+bool ShmLink::shares_cpu() {
+  const int cpu = sched_getcpu() + 1;
+  if (ours_.cpu.load(std::memory_order_relaxed) != cpu) ours_.cpu.store(cpu, std::memory_order_relaxed);
+  return theirs_.cpu.load(std::memory_order_relaxed) == cpu;
+}
+
 void ShmLink::commit(Header header) {
   const std::uint64_t number = ++sent_;
-  shm::Cell& cell = ours_.cells[(number - 1) % shm::kCells];
+  shm::Cell& cell = *next_outbound_;
   cell.released = received_;
   cell.header = header;
   cell.storage = reserved_storage_;
-  if (reserved_storage_ > Storage::eager) hold_until_released(cell);
+  if (reserved_storage_ != Storage::cell) hold_until_released(cell);
   tell_sanitizer();
   cell.number.store(static_cast<std::uint32_t>(number), std::memory_order_release);  // pairs with the load in peek()
-  prefetch_for_writing(&ours_.cells[(number + kLookAhead - 1) % shm::kCells]);
+  next_outbound_ = &cell_in(our_cells_, number + 1);
+  received_in_a_row_ = 0;
+  shm::Cell& ahead = cell_in(our_cells_, number + kLookAhead);
+  prefetch_for_writing(&ahead);
+  if (reserved_storage_ == Storage::cell) for_further_lines(ahead, header.bytes, prefetch_for_writing);
   peers_doorbell_.ring_lightly();
 }
 
 [[gnu::noinline]] void ShmLink::hold_until_released(shm::Cell& cell) {
-  cell.offset = reserved_offset_;
+  cell.offset() = reserved_offset_;
   if (reserved_storage_ == Storage::ping_pong) {
     idle_ping_pong_.pop_back();
   } else if (reserved_storage_ == Storage::slot) {
@@ -166,26 +189,30 @@ void ShmLink::commit(Header header) {
 bool ShmLink::flush() { return has_released(last_loan_); }
 
 const Message* ShmLink::peek(std::span<std::byte> /*landing*/) {
-  const shm::Cell& cell = theirs_.cells[received_ % shm::kCells];
-  if (cell.number.load(std::memory_order_acquire) != received_ + 1) return nullptr;
+  shm::Cell& cell = *next_inbound_;
+  const std::uint32_t number = cell.number.load(std::memory_order_acquire);
+  for_further_lines(cell, polled_bytes_, prefetch);
+  if (number != received_ + 1) return nullptr;
   note_released(cell.released);
   message_storage_ = cell.storage;
-  message_ = {cell.header, cell.payload.data()};
-  return message_storage_ == Storage::cell ? &message_ : locate_payload(cell);
+  message_ = {cell.header, cell.payload()};
+  return message_storage_ == Storage::cell && message_.header.bytes <= largest_in_cell_ ? &message_
+                                                                                        : locate_payload(cell);
 }
 
-[[gnu::noinline]] const Message* ShmLink::locate_payload(const shm::Cell& cell) {
+[[gnu::noinline]] const Message* ShmLink::locate_payload(shm::Cell& cell) {
   const std::size_t bytes = message_.header.bytes;
-  if (message_storage_ == Storage::eager) {
-    message_.payload = checked({their_eager_ + received_ % shm::kCells * eager_bytes_, eager_bytes_}, 0, bytes);
+  if (message_storage_ == Storage::cell) {
+    message_.payload = checked({cell.payload(), largest_in_cell_}, 0, bytes);
   } else if (message_storage_ == Storage::ping_pong) {
-    message_ping_pong_ = cell.offset % ping_pong_.size();
+    message_ping_pong_ = cell.offset() % ping_pong_.size();
     message_.payload = checked({ping_pong_[message_ping_pong_], outbox_->segment_.tile}, 0, bytes);
   } else if (message_storage_ == Storage::senders_heap) {
     if (theirs_.recalled.load()) return nullptr;
-    message_.payload = in_peers_heap(cell.offset, bytes);
+    message_.payload = in_peers_heap(cell.offset(), bytes);
   } else {
-    message_.payload = checked(message_storage_ == Storage::slot ? whole(peers_outbox_) : offered_, cell.offset, bytes);
+    message_.payload =
+        checked(message_storage_ == Storage::slot ? whole(peers_outbox_) : offered_, cell.offset(), bytes);
   }
   return &message_;
 }
@@ -207,7 +234,15 @@ void ShmLink::confirm() {
 
 void ShmLink::release() {
   tell_sanitizer();
-  if (++received_ % kCellsPerRelease == 0 || message_storage_ > Storage::eager) give_back_storage();
+  next_inbound_ = &cell_in(their_cells_, ++received_ + std::uint64_t{1});
+  polled_bytes_ = message_.header.bytes <= largest_polled_ ? message_.header.bytes : 0;
+  // Where data flows one way, the sender is most likely ahead. Elsewhere this would take lines that it has yet to
+  // write.
+  if (++received_in_a_row_ > 1) {
+    prefetch(next_inbound_);
+    if (message_storage_ == Storage::cell) for_further_lines(*next_inbound_, message_.header.bytes, prefetch);
+  }
+  if (received_ % kCellsPerRelease == 0 || message_storage_ != Storage::cell) give_back_storage();
 }
 
 [[gnu::noinline]] void ShmLink::give_back_storage() {

@@ -9,8 +9,8 @@
 
 namespace tutti {
 
-/// Each message is a cell in the sender's outbox. The payload lies in that cell or its eager buffer, in a ping-pong
-/// buffer, in a slot that several links may share, or, with no copy at all, in the heap of either side.
+/// Each message is a cell in the sender's outbox. The payload lies in that cell, in a ping-pong buffer, in a
+/// slot that several links may share, or, with no copy at all, in the heap of either side.
 class ShmLink final : public Link, public PeerMemory {
  public:
   ShmLink(std::shared_ptr<Outbox> outbox, int peer_local_rank, Lane lane, Mapping peers_outbox,
@@ -19,6 +19,7 @@ class ShmLink final : public Link, public PeerMemory {
   std::byte* reserve(std::size_t bytes, Origin origin) override;
   const Link* held_up_by() const override { return held_up_by_; }
   bool streams(std::size_t bytes) override;
+  bool shares_cpu() override;
   void commit(Header header) override;
   bool flush() override;
   const Message* peek(std::span<std::byte> landing) override;
@@ -37,9 +38,12 @@ class ShmLink final : public Link, public PeerMemory {
   void note_released(std::uint32_t messages);
   bool has_released(std::uint64_t message);
   bool has_free_cell() { return sent_ - released_by_peer_ < shm::kCells || has_released(sent_ + 1 - shm::kCells); }
+  shm::Cell& cell_in(std::byte* cells, std::uint64_t message) const {
+    return *reinterpret_cast<shm::Cell*>(cells + (message - 1) % shm::kCells * cell_bytes_);
+  }
   std::byte* reserve_large(std::size_t bytes, Origin origin);
   void hold_until_released(shm::Cell& cell);
-  const Message* locate_payload(const shm::Cell& cell);
+  const Message* locate_payload(shm::Cell& cell);
   std::byte* in_peers_heap(std::uint64_t offset, std::uint64_t bytes);
   void check_loan();
   void give_back_storage();
@@ -53,9 +57,11 @@ class ShmLink final : public Link, public PeerMemory {
   const shm::Mailbox& theirs_;
   Doorbell& peers_doorbell_;
   const std::size_t first_slot_;
-  const std::size_t eager_bytes_;
-  std::byte* const our_eager_;
-  std::byte* const their_eager_;
+  const std::size_t cell_bytes_;
+  const std::size_t largest_in_cell_;
+  const std::size_t largest_polled_;
+  std::byte* const our_cells_;
+  std::byte* const their_cells_;
   /// Those of the lower local rank's outbox first, so that both ends number them alike.
   std::array<std::byte*, 2 * shm::kPingPongBuffers> ping_pong_{};
   std::vector<std::uint64_t> idle_ping_pong_;  // at this end, the one last read on top
@@ -66,6 +72,10 @@ class ShmLink final : public Link, public PeerMemory {
   std::uint64_t last_loan_ = 0;
   std::uint32_t received_ = 0;
   std::uint32_t slots_used_ = 0;
+  std::uint32_t received_in_a_row_ = 0;  // since this end last sent
+  std::size_t polled_bytes_ = 0;         // of the next payload: as many as the last one had
+  shm::Cell* next_outbound_;
+  shm::Cell* next_inbound_;
   const Link* held_up_by_ = this;
   shm::Streaming streaming_;
 

@@ -71,6 +71,19 @@ TEST_F(SharedMemory, AOneWaySenderOfSmallPayloadsRunsFarAhead) {
   }
 }
 
+TEST_F(SharedMemory, PayloadsInNeighbouringCellsKeepApartAtEverySize) {
+  const auto byte_of = [](std::size_t bytes, std::size_t index) { return std::byte(bytes * 7 + index); };
+  for (std::uint32_t sent = 0, received = 0; received < 2200;) {
+    for (; std::byte* const room = to_first->reserve(sent, {}); to_first->commit({1, sent++, 77}))
+      for (std::size_t index = 0; index < sent; ++index) room[index] = byte_of(sent, index);
+    for (; const Message* const message = at_first->peek({}); at_first->release(), ++received) {
+      ASSERT_EQ(message->header, (Header{1, received, 77}));
+      for (std::size_t index = 0; index < received; ++index)
+        ASSERT_EQ(message->payload[index], byte_of(received, index));
+    }
+  }
+}
+
 TEST_F(SharedMemory, AHeapBufferIsLentUntilReleased) {
   buffer[5] = std::byte{9};
   ASSERT_EQ(to_first->reserve(kBytes, {buffer.data(), true}), buffer.data());
