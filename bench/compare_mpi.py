@@ -3,7 +3,8 @@
 
   bench/compare_mpi.py                                    all_reduce, 2 ranks
   bench/compare_mpi.py --ranks 4 --cores 2                more ranks than cores
-  bench/compare_mpi.py --collective all                   five collectives
+  bench/compare_mpi.py --collective all ping_pong         five collectives, and a send with its reply
+  bench/compare_mpi.py --neighbours                       beside a busy process on each core
   bench/compare_mpi.py --shared-buffers --sizes 64K 1M 16M 64M
   bench/compare_mpi.py --tcp                              loopback TCP, against Open MPI's
 
@@ -12,10 +13,11 @@ median of its repeats. The ratio is the fastest peer's time over Tutti's, so abo
 ranks also run the bare loops of by_hand.c, which are a yardstick and not a peer.
 
 A hypervisor may move CPUs between a shared cache and separate ones. So a flag's trip between two of them is timed
-before and after each run. Runs in which it changed are dropped, and each placement has a table of its own.
+before and after each size. Times during which it changed are dropped, and each placement has a table of its own.
 """
 
 import argparse
+import contextlib
 import itertools
 import json
 import os
@@ -27,7 +29,7 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,6 +42,7 @@ BY_HAND = "by hand"
 LONGEST_TRIP_IN_ONE_CACHE = 120  # nanoseconds
 
 Words = list[str | Path]
+Cell = tuple[str, str, int]  # placement, collective and bytes
 Times = dict[tuple[str, int], dict[str, float]]  # by collective and bytes, then by library; in microseconds
 
 
@@ -179,6 +182,9 @@ def intel_mpis(options: argparse.Namespace, work: Path) -> list[Library]:
     }
     launcher: Words = [mpiexec, "-bootstrap", "fork", "-hosts", "localhost", "-iface", "lo"]
     variants = {"intel": {}, "intel+avx2": {"I_MPI_SHM": "clx_avx2"}}
+    if options.shared_buffers:  # its counterpart, which takes malloc's memory from a shared heap
+        heap = {"I_MPI_SHM_HEAP": "1", "LD_PRELOAD": str(root / "lib/libmpi_shm_heap_proxy.so")}
+        variants |= {f"{name}+heap": more | heap for name, more in variants.items()}
     return [Library(name, launcher, program, environment | more) for name, more in variants.items()]
 
 
@@ -191,26 +197,47 @@ def physical_cores() -> list[int]:
     return list(cores.values())
 
 
-def placement(time_flag: Path, cpus: list[int]) -> str:
-    if cpus[0] == cpus[-1]:
-        return "one CPU"
-    trip = float(run([time_flag, str(cpus[0]), str(cpus[-1])]))
+def placement_by(trip: float) -> str:
     return "a shared cache" if trip < LONGEST_TRIP_IN_ONE_CACHE else "separate caches"
 
 
+def placement(time_flag: Path, cpus: list[int]) -> str:
+    return "one CPU" if cpus[0] == cpus[-1] else placement_by(float(run([time_flag, str(cpus[0]), str(cpus[-1])])))
+
+
+def time_cells(library: Library, cpus: list[int], arguments: Words, work: Path) -> Iterator[tuple[Cell, float]]:
+    """Those whose placement held. If the program does not time the flag, that is done around the whole run."""
+    (work / "flag").write_bytes(bytes(8))
+    environment = library.environment | ({"FLAG_FILE": str(work / "flag")} if cpus[0] != cpus[-1] else {})
+    before = placement(work / "time_flag", cpus)
+    output = run(library.command(cpus, arguments), environment, SECONDS_PER_RUN)
+    around = {before, placement(work / "time_flag", cpus)}
+    for collective, size_, time, trips in re.findall(r"^(\w+) (\d+) ([\d.]+)([ \d]*)$", output, re.MULTILINE):
+        seen = {placement_by(float(trip)) for trip in trips.split()} or around
+        if len(seen) == 1:
+            yield (min(seen), collective, int(size_)), float(time)
+
+
 def measure(libraries: list[Library], cpus: list[int], options: argparse.Namespace, work: Path) -> dict[str, Times]:
-    """By placement. A run has one size, so that it is short, and a cell needs a run of every library."""
-    time_flag = compile_program(ROOT / "bench/time_flag.c", work / "time_flag", work, work, ["-pthread"])
-    samples: dict[tuple[str, str, int], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    """By placement. A cell needs a run of every library, so those that lack one are run again."""
+    compile_program(ROOT / "bench/time_flag.c", work / "time_flag", work, work, ["-pthread"])
+    samples: dict[Cell, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+
+    def take(library: Library, collective: str, sizes: Sequence[int]) -> None:
+        for cell, time in time_cells(library, cpus, [collective, *map(str, sizes)], work):
+            samples[cell][library.name].append(time)
+
     for repeat in range(options.repeats):
         print(f"Repeat {repeat + 1} of {options.repeats}", file=sys.stderr)
         first = repeat % len(libraries)
-        for size_, library in itertools.product(options.sizes, libraries[first:] + libraries[:first]):
-            before = placement(time_flag, cpus)
-            output = run(library.command(cpus, [options.collective, str(size_)]), library.environment, SECONDS_PER_RUN)
-            if placement(time_flag, cpus) == before:
-                for collective, time in re.findall(r"^(\w+) \d+ ([\d.]+)$", output, re.MULTILINE):
-                    samples[before, collective, size_][library.name].append(float(time))
+        for collective, library in itertools.product(options.collective, libraries[first:] + libraries[:first]):
+            take(library, collective, options.sizes)
+    for _, library in itertools.product(range(options.repeats), libraries):
+        now = placement(work / "time_flag", cpus)
+        lacking = sorted(cell[1:] for cell, row in samples.items() if cell[0] == now and library.name not in row)
+        for collective, cells in itertools.groupby(lacking, key=lambda cell: cell[0]):
+            take(library, collective, [size_ for _, size_ in cells])
+
     tables: dict[str, Times] = defaultdict(dict)
     for (where, collective, size_), row in sorted(samples.items()):
         if len(row) == len(libraries):
@@ -218,6 +245,16 @@ def measure(libraries: list[Library], cpus: list[int], options: argparse.Namespa
         else:
             print(f"Left out, since not every library ran with {where}: {collective} of {size_} bytes")
     return tables
+
+
+@contextlib.contextmanager
+def busy_neighbours(cpus: Iterable[int]) -> Iterator[None]:
+    """A process on each CPU that only computes, as a data loader does. Each ends with this one at the latest."""
+    loop = f"while [ -e /proc/{os.getpid()} ]; do i=0; while [ $((i += 1)) -lt 100000 ]; do :; done; done"
+    with contextlib.ExitStack() as stack:
+        for cpu in cpus:
+            stack.callback(stack.enter_context(subprocess.Popen(["taskset", "-c", str(cpu), "sh", "-c", loop])).kill)
+        yield
 
 
 def print_table(times: Times) -> None:
@@ -231,9 +268,13 @@ def print_table(times: Times) -> None:
         print(
             f"{cell[0]:<15}{cell[1]:>10}" + "".join(f"{row[name]:>13.2f}" for name in names) + f"{ratios[cell]:>12.2f}x"
         )
-    worst = min(ratios, key=ratios.__getitem__)
-    print(f"Geometric mean {statistics.geometric_mean(ratios.values()):.2f}x")
-    print(f"Worst cell {ratios[worst]:.2f}x: {worst[0]} of {worst[1]} bytes")
+    groups = {name: [name] for name in COLLECTIVES + OTHER_CALLS} | {"The five collectives": COLLECTIVES}
+    for title, collectives in groups.items():
+        cells = {cell: ratio for cell, ratio in ratios.items() if cell[0] in collectives}
+        if {name for name, _ in cells} == set(collectives):
+            worst = min(cells, key=cells.__getitem__)
+            mean = statistics.geometric_mean(cells.values())
+            print(f"{title}: geometric mean {mean:.2f}x, worst cell {cells[worst]:.2f}x ({worst[0]}, {worst[1]} bytes)")
 
 
 def size(text: str) -> int:
@@ -253,10 +294,11 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--ranks", type=positive, default=2)
     parser.add_argument("--cores", type=positive, help="use at most this many")
-    parser.add_argument("--collective", choices=[*COLLECTIVES, "all", *OTHER_CALLS], default="all_reduce")
+    parser.add_argument("--collective", choices=[*COLLECTIVES, "all", *OTHER_CALLS], nargs="+", default=["all_reduce"])
     parser.add_argument("--sizes", type=size, nargs="+", default=[size(text) for text in SIZES])
     parser.add_argument("--shared-buffers", action="store_true", help="give Tutti buffers from tutti_alloc")
     parser.add_argument("--tcp", action="store_true", help="loopback TCP in place of shared memory")
+    parser.add_argument("--neighbours", action="store_true", help="keep each core busy with another process")
     parser.add_argument("--repeats", type=positive, default=5)
     parser.add_argument("--json", type=Path, help="also write the times to this file")
     parser.add_argument(
@@ -279,10 +321,11 @@ def main() -> None:
             libraries.append(mpich(options, Path(folder), crowded))
         if not options.tcp and not crowded:  # these two only spin
             libraries += [mvapich(options, Path(folder)), *intel_mpis(options, Path(folder))]
-        even = options.collective not in OTHER_CALLS and options.source.name == "time_collectives.c"
+        even = set(options.collective).isdisjoint(OTHER_CALLS) and options.source.name == "time_collectives.c"
         if options.ranks == 2 and not crowded and not options.tcp and even:
             libraries.append(by_hand(options, Path(folder)))
-        tables = measure(libraries, cpus, options, Path(folder))
+        with busy_neighbours(cores if options.neighbours else []):
+            tables = measure(libraries, cpus, options, Path(folder))
     if not tables:
         sys.exit("The CPUs' placement changed too often for every library to run in one. Raise --repeats.")
     for where, times in tables.items():

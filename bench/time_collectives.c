@@ -7,11 +7,17 @@
 // in every call. BYTES is a rank's largest buffer. -DSHARED_BUFFERS takes the buffers from tutti_alloc.
 // A round rewrites the input, meets at a barrier and times one call, or a burst of calls under 4 KiB. The figure is
 // the median over rounds of the mean over ranks. A wrong result ends the program.
+//
+// If FLAG_FILE names a file of zeros, each line ends with the nanoseconds of a flag's trip between the first rank and
+// the last, before and after that size. time_flag.c says why.
 #define _POSIX_C_SOURCE 200809L
+#include <fcntl.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 
 enum { kLeastRounds = 5, kMostRounds = 101, kBurst = 100, kBurstBelowBytes = 4096, kCacheLine = 64 };
@@ -252,13 +258,40 @@ static double median_seconds(const Call* call) {
   return times[rounds / 2];
 }
 
+static atomic_long* flag;
+
+static void map_flag(const char* path) {
+  flag = mmap(NULL, sizeof *flag, PROT_READ | PROT_WRITE, MAP_SHARED, open(path, O_RDWR), 0);
+  if (flag == MAP_FAILED) fail("cannot map FLAG_FILE");
+}
+
+// The quickest of a few tries, since a rank may lose its CPU during one.
+static double flag_trip(void) {
+  enum { kTries = 3, kTrips = 200 };
+  static long trips;
+  double quickest = 1;
+  for (int try = 0; try < kTries && (rank == 0 || rank == ranks - 1); ++try, trips += kTrips) {
+    const double start = seconds();
+    for (long trip = trips + (rank > 0); trip < trips + kTrips; trip += 2) {
+      while (atomic_load_explicit(flag, memory_order_acquire) != trip) continue;
+      atomic_store_explicit(flag, trip + 1, memory_order_release);
+    }
+    const double took = seconds() - start;
+    if (took < quickest) quickest = took;
+  }
+  return quickest / kTrips * 1e9;
+}
+
 static void report(Collective collective, size_t bytes) {
   if (bytes < sizeof(float)) fail("a size must be a number of bytes, 4 or more");
   const size_t block = (bytes / sizeof(float) + ranks - 1) / ranks;
   const size_t count = collective == kAllReduce || collective == kBroadcast ? bytes / sizeof(float) : block * ranks;
   const Call call = {collective, new_buffer(count), new_buffer(count), count, block};
+  const double trip_before = flag != NULL ? flag_trip() : 0;
   const double time = median_seconds(&call);
-  if (rank == 0) printf("%s %zu %.3f\n", kNames[collective], bytes, time * 1e6);
+  const double trip_after = flag != NULL ? flag_trip() : 0;
+  if (rank == 0) printf("%s %zu %.3f", kNames[collective], bytes, time * 1e6);
+  if (rank == 0) printf(flag != NULL ? " %.0f %.0f\n" : "\n", trip_before, trip_after);
   delete_buffer(call.input);
   delete_buffer(call.output);
 }
@@ -266,6 +299,7 @@ static void report(Collective collective, size_t bytes) {
 int main(int count, char** arguments) {
   if (count < 3) fail("usage: time_collectives COLLECTIVE|all BYTES...");
   join_job();
+  if (getenv("FLAG_FILE") != NULL) map_flag(getenv("FLAG_FILE"));
   bool known = false;
   for (Collective collective = kAllReduce; collective < kCollectives; ++collective) {
     if (strcmp(arguments[1], kNames[collective]) != 0 && (strcmp(arguments[1], "all") != 0 || collective > kBroadcast))
