@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/units.hpp"
+#include "cost/compression.hpp"
 
 namespace tutti {
 namespace {
@@ -58,9 +59,10 @@ Planner::Planner(const Group& group, Stats& stats, const Model& model, PlanConte
 // large one binds neither anew.
 void Planner::look_up(const CheckedCall& checked) {
   const auto by_shape = [&] {
-    Key shape{checked.signature, checked.in_place, choose_for(checked)};
+    const Method method = choose_for(checked);
+    Key shape{checked.signature, checked.in_place, method.compressed.has_value(), method.algorithm};
     shape.signature.count = checked.signature.uneven ? 0 : std::bit_width(checked.signature.count);
-    return by_shape_.get(shape, [&] { return make(checked, *shape.algorithm); });
+    return by_shape_.get(shape, [&] { return make(checked, method); });
   };
   last_ = nullptr;
   last_call_ = {checked.signature, checked.in_place};
@@ -68,38 +70,68 @@ void Planner::look_up(const CheckedCall& checked) {
 }
 
 Planner::Entry& Planner::plan_by(const Algorithm& algorithm, const CheckedCall& checked) {
-  Key any_count{checked.signature, checked.in_place, &algorithm};
+  Key any_count{checked.signature, checked.in_place, false, &algorithm};
   any_count.signature.count = 0;
-  Entry& entry = *by_shape_.get(any_count, [&] { return make(checked, algorithm); });
+  Entry& entry = *by_shape_.get(any_count, [&] { return make(checked, {&algorithm, std::nullopt}); });
   bind(entry.plan, checked, context_);
   entry.bound_count = checked.signature.count;
   return entry;
 }
 
-const Algorithm* Planner::choose_for(const CheckedCall& checked) {
+Planner::Method Planner::choose_for(const CheckedCall& checked) {
   const Signature& signature = checked.signature;
   const bool may_relay = group_.settings.reorder || (model_.contention > 0 && is_exact(signature));
   const bool rank_order =
       group_.settings.reproducible || (topology_.hosts() == 1 && !may_relay) || outgrows_its_type(signature);
-  const Choice choice = choose({.collective = signature.collective,
-                                .bytes = agreed_bytes(checked, group_.size()),
-                                .rank_order = rank_order,
-                                .forced = group_.settings.algorithm},
-                               topology_, model_);
+  Question question{.collective = signature.collective,
+                    .bytes = agreed_bytes(checked, group_.size()),
+                    .rank_order = rank_order,
+                    .forced = group_.settings.algorithm};
+  Choice choice = choose(question, topology_, model_);
+  std::optional<Model> compressed = compressed_model_for(checked);
+  if (compressed) {
+    question.compressed = true;
+    const Choice other = choose(question, topology_, *compressed);
+    const bool is_better = !other.best.algorithm->repeats_folds && !is_faster(choice.best.time, other.best.time);
+    is_better ? void(choice = other) : compressed.reset();
+  }
   const auto describe = [](const Estimate& estimate) {
     return fmt::format("{} (predicted {})", estimate.algorithm->name, format_time(estimate.time));
   };
   // All ranks choose alike, so one speaks for them.
-  if (announced_.emplace(signature.collective, choice.best.algorithm).second)
-    group_.log()(group_.rank == 0 ? LogLevel::info : LogLevel::trace, "{} uses algorithm {}{}", to_string(signature),
-                 describe(choice.best), choice.runner_up ? "; runner-up " + describe(*choice.runner_up) : "");
-  return choice.best.algorithm;
+  if (announced_.emplace(signature.collective, choice.best.algorithm, compressed.has_value()).second)
+    group_.log()(group_.rank == 0 ? LogLevel::info : LogLevel::trace, "{} uses algorithm {}{}{}", to_string(signature),
+                 describe(choice.best), compressed ? ", compressed" : "",
+                 choice.runner_up ? "; runner-up " + describe(*choice.runner_up) : "");
+  return {choice.best.algorithm, compressed};
 }
 
-std::shared_ptr<Planner::Entry> Planner::make(const CheckedCall& checked, const Algorithm& algorithm) {
+std::optional<Model> Planner::compressed_model_for(const CheckedCall& checked) {
+  const Compression compression = compression_of(checked.signature, group_.settings.compression);
+  if (compression == Compression::none) return std::nullopt;
+  if (agreed_bytes(checked, group_.size()).value_or(kSmallestCompressed) < kSmallestCompressed) return std::nullopt;
+  auto compressed = compressed_model(model_, shape_of(topology_), compression, checked.signature.type);
+  if (!compressed || !checked.signature.on_device) return compressed;
+  if (!std::exchange(warned_of_gpu_, true) && group_.rank == 0)
+    group_.log()(LogLevel::warn, "TUTTI_COMPRESSION is {}, but buffers on a GPU travel uncompressed.",
+                 name(compression));
+  return std::nullopt;
+}
+
+PortCodec Planner::codec_of(const Signature& signature, const Model& compressed) const {
+  PortCodec codec{compression_of(signature, group_.settings.compression), std::vector<bool>(group_.size())};
+  for (int peer = 0; peer < group_.size(); ++peer)
+    codec.peers[peer] = compressed.across(topology_.level_between(group_.rank, peer)).wire_share < 1;
+  return codec;
+}
+
+std::shared_ptr<Planner::Entry> Planner::make(const CheckedCall& checked, const Method& method) {
+  const Algorithm& algorithm = *method.algorithm;
   const Schedule schedule = algorithm.schedule(group_.rank, topology_, checked.signature.root);
   Account& account = stats_.account(checked.signature.collective, algorithm.name);
-  Entry entry{{algorithm.name, &account, schedule.communication_rounds()}, compile(schedule, checked, context_)};
+  Entry entry{{algorithm.name, &account, schedule.communication_rounds()},
+              method.compressed ? compile(schedule, checked, context_, codec_of(checked.signature, *method.compressed))
+                                : compile(schedule, checked, context_)};
   for (Port& port : entry.plan.ports) port.bytes = &account.bytes(port.outbound, port.remote);
   return std::make_shared<Entry>(std::move(entry));
 }

@@ -6,7 +6,7 @@
 #include "algorithms/algorithm.hpp"
 #include "algorithms/choice.hpp"
 #include "base/lru_cache.hpp"
-#include "engine/plan.hpp"
+#include "engine/port_codec.hpp"
 #include "rpc/group.hpp"
 
 namespace tutti {
@@ -31,7 +31,8 @@ class Planner {
     if (last_ == nullptr || last_call_ != Key{checked.signature, checked.in_place}) look_up(checked);
     if (checked.signature.uneven || last_->bound_count != checked.signature.count) {
       bind(last_->plan, checked, context_);
-      last_->bound_count = checked.signature.count;
+      // A compressed call may bring a residual of its own, and is large enough to be bound each time.
+      if (last_->plan.compression == Compression::none) last_->bound_count = checked.signature.count;
     }
     return *last_;
   }
@@ -46,6 +47,7 @@ class Planner {
   struct Key {
     Signature signature;
     bool in_place = false;
+    bool compressed = false;
     const Algorithm* algorithm = nullptr;
 
     bool operator==(const Key&) const = default;
@@ -54,9 +56,16 @@ class Planner {
     std::size_t operator()(const Key& key) const { return key.signature.fingerprint(); }
   };
 
+  struct Method {
+    const Algorithm* algorithm;
+    std::optional<Model> compressed;  // says which links are, if any
+  };
+
   void look_up(const CheckedCall& checked);
-  const Algorithm* choose_for(const CheckedCall& checked);
-  std::shared_ptr<Entry> make(const CheckedCall& checked, const Algorithm& algorithm);
+  Method choose_for(const CheckedCall& checked);
+  std::optional<Model> compressed_model_for(const CheckedCall& checked);
+  PortCodec codec_of(const Signature& signature, const Model& compressed) const;
+  std::shared_ptr<Entry> make(const CheckedCall& checked, const Method& method);
 
   const Group& group_;
   Stats& stats_;
@@ -67,7 +76,8 @@ class Planner {
   LruCache<Key, std::shared_ptr<Entry>, Hash> by_shape_;
   Entry* last_ = nullptr;
   Key last_call_;
-  std::set<std::pair<Collective, const Algorithm*>> announced_;
+  std::set<std::tuple<Collective, const Algorithm*, bool>> announced_;  // and whether compressed
+  bool warned_of_gpu_ = false;
 };
 
 }  // namespace tutti
