@@ -12,7 +12,9 @@ struct tutti_comm {
       : communicator(std::make_shared<tutti::Communicator>(std::move(made))) {}
 
   std::shared_ptr<tutti::Communicator> communicator;  // shared with its views
-  std::optional<tutti::Stream> stream;                // a view has one
+  std::optional<tutti::Stream> stream;                // a view has this or the next
+  std::optional<tutti::Compressed> compressed;
+  bool is_view = false;
   int rank = communicator->rank();
   int size = communicator->size();
 };
@@ -37,6 +39,10 @@ tutti_status_t guarded(const Body& body) {
 }
 
 [[noreturn, gnu::cold]] void refuse_null(const char* argument);
+
+[[noreturn]] inline void refuse_compression_on_stream() {
+  refuse("a handle cannot have both a stream and a compression: buffers on a GPU travel uncompressed.");
+}
 
 template <class T>
 T& required(T* pointer, const char* argument) {

@@ -9,12 +9,13 @@ inline void copy_out(const Received& received, tutti_received_t* to) {
   if (to != nullptr) *to = {.source = received.source, .tag = received.tag, .count = received.count};
 }
 
-/// Enqueues the call on a view's stream. Out of line, so that host calls do not pay for it.
-Received enqueue(const tutti_comm& view, const Call& call);
+/// Makes a view's call, or enqueues it on its stream. Out of line, so that other calls do not pay for it.
+Received submit_on_view(const tutti_comm& view, const Call& call);
 
 /// For a Call or a Batch.
 auto start(tutti_comm_t comm, const auto& calls) {
   Communicator& target = communicator(comm);
+  if (comm->compressed) return comm->compressed->start(calls);
   return comm->stream ? target.enqueue(calls, *comm->stream) : target.start(calls);
 }
 
@@ -23,7 +24,7 @@ struct Blocking : Calls<Blocking> {
   explicit Blocking(tutti_comm_t comm, tutti_received_t* received = nullptr) : comm(comm), received(received) {}
   void submit(const Call& call) const {
     Communicator& target = communicator(comm);
-    copy_out(comm->stream ? enqueue(*comm, call) : target.submit(call), received);
+    copy_out(comm->is_view ? submit_on_view(*comm, call) : target.submit(call), received);
   }
 
   tutti_comm_t comm;

@@ -64,6 +64,22 @@ class Backend final : public Group {
         Callback::options_for(*open));
   }
 
+  /// `residual` may be undefined.
+  Result compressed_all_reduce(const at::Tensor& tensor, bool average, Compression compression,
+                               const at::Tensor& residual) {
+    TORCH_CHECK_VALUE(tensor.is_cpu() && !tensor.is_sparse(), "Only a dense tensor on the CPU can be compressed.");
+    TORCH_CHECK_VALUE(!residual.defined() || (residual.is_cpu() && residual.scalar_type() == at::kFloat &&
+                                              residual.is_contiguous() && tensor.is_contiguous()),
+                      "A residual must be float32 and on the CPU, and both it and its tensor contiguous.");
+    c10d::AllreduceOptions options;
+    options.reduceOp = average ? c10d::ReduceOp::AVG : c10d::ReduceOp::SUM;
+    const Label label{OpType::ALLREDUCE, Collective::all_reduce, tensor, tensor};
+    CallList calls(translate(label, options, {}));
+    calls.compression = compression;
+    calls.residual = residual;
+    return submit(label, std::move(calls), options);
+  }
+
   Result reduce(List& tensors, const c10d::ReduceOptions& options) override {
     return make_call({OpType::REDUCE, Collective::reduce, only(tensors), tensors}, options);
   }

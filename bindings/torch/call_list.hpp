@@ -1,7 +1,7 @@
 // What one call of torch's comes to.
 #pragma once
 
-#include <tutti/communicator.hpp>
+#include <tutti/compression.hpp>
 
 #include <algorithm>
 #include <functional>
@@ -64,7 +64,16 @@ class CallList {
     unpack();
   }
 
+  std::vector<Request> start(Communicator& communicator, const CallOptions& options) const {
+    if (compression == Compression::by_setting) return communicator.start(batch(), options);
+    const auto lost = residual.defined() ? std::span(residual.data_ptr<float>(), residual.numel()) : std::span<float>();
+    return Compressed(communicator, compression, lost).start(batch(), options);
+  }
+
   Sequel sequel;
+  // Of calls that are started, as in Compressed.
+  Compression compression = Compression::by_setting;
+  at::Tensor residual;
 
  private:
   bool overlap() const {

@@ -86,6 +86,13 @@ std::int64_t backend_address(const GroupPointer& group) {
   return reinterpret_cast<std::intptr_t>(backend_of(group).get());
 }
 
+WorkPointer compressed_all_reduce(const GroupPointer& group, const at::Tensor& tensor, bool average,
+                                  const std::string& compression, const std::optional<at::Tensor>& residual) {
+  return backend_of(group)->compressed_all_reduce(tensor, average,
+                                                  with_torch_errors([&] { return parse_compression(compression); }),
+                                                  residual.value_or(at::Tensor()));
+}
+
 bool tensor_is_shared(const at::Tensor& tensor) {
   return tensor.is_cpu() && tensor.has_storage() && is_shared(tensor.storage().data());
 }
@@ -98,6 +105,7 @@ TORCH_LIBRARY(tutti, library) {
   library.def("ranks_at_fault", ranks_at_fault);
   library.def("backend_address", backend_address);
   library.def("cpu_backend_address", cpu_backend_address);
+  library.def("compressed_all_reduce", compressed_all_reduce);
   library.def("close_all", Connection::close_all);
   library.def("attach_callback", attach_callback);
   library.def("enter_callback", Callback::enter);

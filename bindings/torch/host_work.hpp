@@ -88,7 +88,7 @@ class HostCalls : public std::enable_shared_from_this<HostCalls> {
     if (std::exchange(launched_, true)) return;
     attempt([&] {
       calls_.pack();
-      requests_ = communicator_->start(calls_.batch(), options_);
+      requests_ = calls_.start(*communicator_, options_);
       if (polled_) requests_.back().test();  // so that its timeout runs
     });
     unpacks_ = calls_.is_staged();

@@ -305,6 +305,18 @@ TUTTI_API tutti_status_t tutti_on_stream(tutti_comm_t comm, void* stream, tutti_
  * that if nothing has. */
 TUTTI_API tutti_status_t tutti_prepare_device(tutti_comm_t comm);
 
+/* ---- Compression ---- */
+
+typedef int tutti_compression_t;
+enum { TUTTI_COMPRESSION_NONE = 1, TUTTI_COMPRESSION_BF16 = 2, TUTTI_COMPRESSION_FP8 = 3, TUTTI_COMPRESSION_INT8 = 4 };
+
+/* A second handle to `comm`, whose calls have `compression` in place of the setting COMPRESSION. That also covers
+ * reduce and the collectives that only move floats. For error feedback, give a `residual` with the `count` of a
+ * reduction's send buffer: each call adds to it what this rank's rounding took from the sum. Otherwise give NULL and 0.
+ * Not collective. Give each handle to tutti_destroy. */
+TUTTI_API tutti_status_t tutti_compressed(tutti_comm_t comm, tutti_compression_t compression, float* residual,
+                                          size_t count, tutti_comm_t* view);
+
 /* ---- What communication has cost ---- */
 
 /* One rank's totals for one collective and algorithm. Bytes are payload only. */

@@ -9,6 +9,7 @@
 
 #include <tutti/calls.hpp>
 #include <tutti/communicator.hpp>
+#include <tutti/compression.hpp>
 #include <tutti/device.hpp>
 #include <tutti/errors.hpp>
 #include <tutti/init.hpp>

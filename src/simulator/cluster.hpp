@@ -19,6 +19,9 @@ struct Cluster {
   /// Where a topology file puts the ranks. Otherwise they fill the hosts in rank order.
   std::optional<Topology> placement{};
 
+  /// The model of a compressed call, if that was asked for and pays on some link.
+  std::optional<Model> compressed{};
+
   /// Refuses more ranks than can be placed one by one.
   Topology topology() const;
 };

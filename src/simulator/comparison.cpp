@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/names.hpp"
+#include "cost/compression.hpp"
 
 namespace tutti {
 namespace {
@@ -13,6 +14,11 @@ constexpr double kLargestSize = 0x1p40;
 constexpr double kSizeStride = 1.1;
 
 }  // namespace
+
+const Model& model_for(const Algorithm& algorithm, double bytes, const Cluster& cluster) {
+  const bool compresses = cluster.compressed && bytes >= kSmallestCompressed && !algorithm.repeats_folds;
+  return compresses ? *cluster.compressed : cluster.model;
+}
 
 std::vector<Entry> fastest_first(const std::vector<Entry>& entries) {
   std::vector<Entry> ranked;
@@ -27,7 +33,7 @@ std::vector<Entry> rank_algorithms(Collective collective, double bytes, const Cl
   std::vector<Entry> entries;
   for (const Algorithm& algorithm : algorithms())
     if (algorithm.serves(collective))
-      entries.push_back({&algorithm, predict(algorithm, bytes, cluster.shape, cluster.model)});
+      entries.push_back({&algorithm, predict(algorithm, bytes, cluster.shape, model_for(algorithm, bytes, cluster))});
   return fastest_first(entries);
 }
 

@@ -30,14 +30,18 @@ struct Comparison {
   Collective collective;
   Cluster cluster;
   double bytes = 0;
-  std::vector<Entry> entries{};       // the fastest first
-  const Algorithm* chosen = nullptr;  // what the library would run
+  Compression compression = Compression::none;  // as asked for
+  std::vector<Entry> entries{};                 // the fastest first
+  const Algorithm* chosen = nullptr;            // what the library would run
   /// The user asked about one algorithm, which is the only entry.
   bool is_single = false;
   bool is_simulated = false;
   std::vector<Reign> reigns{};
   std::optional<Storyboard> storyboard{};
 };
+
+/// The model by which a call is priced: the compressed one, if the library would compress it.
+const Model& model_for(const Algorithm& algorithm, double bytes, const Cluster& cluster);
 
 /// Those that tie keep their order.
 std::vector<Entry> fastest_first(const std::vector<Entry>& entries);

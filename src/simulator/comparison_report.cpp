@@ -6,6 +6,7 @@
 
 #include "base/names.hpp"
 #include "base/units.hpp"
+#include "cost/compression.hpp"
 #include "cost/profile.hpp"
 #include "simulator/comparison.hpp"
 
@@ -44,6 +45,23 @@ std::string table_of(const Comparison& comparison) {
       text += fmt::format(" {:>10}", entry.simulation ? format_time(entry.simulation->time) : "*");
   }
   return text + "\n";
+}
+
+bool is_compressed(const Entry& entry, const Comparison& comparison) {
+  return &model_for(*entry.algorithm, comparison.bytes, comparison.cluster) != &comparison.cluster.model;
+}
+
+std::string note_on_compression(const Comparison& comparison) {
+  if (comparison.compression == Compression::none) return "";
+  if (!comparison.cluster.compressed)
+    return fmt::format("\nNothing is compressed: {} does not pay on these links.\n", name(comparison.compression));
+  if (comparison.bytes < kSmallestCompressed)
+    return fmt::format("\nNothing is compressed in a call under {}.\n", format_bytes(kSmallestCompressed));
+  std::vector<std::string_view> plain;
+  for (const Entry& entry : comparison.entries)
+    if (!is_compressed(entry, comparison)) plain.push_back(entry.algorithm->name);
+  return fmt::format("\nSlow links carry {}{}{}.\n", name(comparison.compression),
+                     plain.empty() ? "" : ", but not for ", join(plain));
 }
 
 std::string notes_on_simulation(const Comparison& comparison) {
@@ -87,7 +105,7 @@ Json number(double value) {
   return is_whole ? Json(std::llround(value)) : Json(value);
 }
 
-Json json_of(const Entry& entry) {
+Json json_of(const Entry& entry, const Comparison& comparison) {
   const Prediction& terms = entry.prediction;
   Json json = {{"algorithm", entry.algorithm->name},
                {"steps", number(terms.steps)},
@@ -98,6 +116,7 @@ Json json_of(const Entry& entry) {
                {"overhead_seconds", terms.overhead.count()},
                {"fill_seconds", terms.fill.count()},
                {"simulated", entry.simulation.has_value()}};
+  if (is_compressed(entry, comparison)) json["compression"] = name(comparison.compression);
   if (!entry.simulation) return json;
   json["steps"] = entry.simulation->steps;
   json["bytes_sent_per_rank"] = number(entry.simulation->bytes_sent);
@@ -126,7 +145,8 @@ Json json_of(const Storyboard& storyboard) {
 
 std::string to_text(const Comparison& comparison) {
   if (comparison.storyboard && comparison.bytes == 0) return to_text(*comparison.storyboard);
-  std::string text = heading_of(comparison) + table_of(comparison) + notes_on_simulation(comparison);
+  std::string text =
+      heading_of(comparison) + table_of(comparison) + note_on_compression(comparison) + notes_on_simulation(comparison);
   if (!comparison.is_single) text += verdict_of(comparison);
   if (comparison.storyboard) text += fmt::format("\n{}", to_text(*comparison.storyboard));
   return text;
@@ -138,11 +158,11 @@ std::string to_json(const Comparison& comparison) {
       {"version", kJsonVersion}, {"collective", name(comparison.collective)}, {"ranks", shape.ranks},
       {"hosts", shape.hosts},    {"ranks_per_host", shape.ranks_per_host},    {"bytes", number(comparison.bytes)}};
   if (comparison.is_single) {
-    json.update(json_of(comparison.entries[0]));
+    json.update(json_of(comparison.entries[0], comparison));
   } else {
     json["winner"] = comparison.entries[0].algorithm->name;
     json["chosen"] = comparison.chosen->name;
-    for (const Entry& entry : comparison.entries) json["algorithms"].push_back(json_of(entry));
+    for (const Entry& entry : comparison.entries) json["algorithms"].push_back(json_of(entry, comparison));
     for (const Reign& reign : comparison.reigns)
       json["winners"].push_back({{"from_bytes", number(reign.from_bytes)}, {"algorithm", reign.algorithm->name}});
   }

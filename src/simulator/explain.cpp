@@ -6,7 +6,9 @@
 #include <tutti/explain.hpp>
 
 #include "base/names.hpp"
+#include "base/settings.hpp"
 #include "base/units.hpp"
+#include "cost/compression.hpp"
 #include "os/files.hpp"
 #include "simulator/comparison.hpp"
 
@@ -19,6 +21,8 @@ constexpr std::uint64_t kBudgetAmongMany = 2'500'000;
 constexpr std::array kOptions = {
     Option{"bytes", "The size of a rank's largest buffer, as in 25MiB"},
     Option{"algorithm", "Only this algorithm, or with auto the one that Tutti would run"},
+    Option{"compression", "none, bf16, fp8 or int8 (default: what TUTTI_COMPRESSION gives the collective)"},
+    Option{"dtype", "The type of the elements, for --compression (default: float32)"},
     Option{"root", "The root, for --simulate and --steps (default: 0)"},
     Option{"simulate", "Replay the schedules on a discrete-event model", true},
     Option{"stragglers", "Simulate late or slow ranks, as in 3:2ms,7:4x"},
@@ -78,7 +82,8 @@ void add_simulations(Scenario scenario, Comparison& comparison) {
   const Topology topology = comparison.cluster.topology();
   if (!comparison.is_single) scenario.budget = kBudgetAmongMany;
   for (Entry& entry : comparison.entries)
-    entry.simulation = simulate(*entry.algorithm, topology, comparison.cluster.model, scenario);
+    entry.simulation =
+        simulate(*entry.algorithm, topology, model_for(*entry.algorithm, scenario.bytes, comparison.cluster), scenario);
   comparison.is_simulated = true;
   comparison.entries = fastest_first(comparison.entries);
   if (comparison.is_single && !comparison.entries[0].simulation)
@@ -86,6 +91,17 @@ void add_simulations(Scenario scenario, Comparison& comparison) {
         "{} on {} ranks has more than {} steps or messages, too many to simulate. The closed form answers without "
         "--simulate.",
         comparison.entries[0].algorithm->name, topology.size(), scenario.budget);
+}
+
+void apply_compression(const TextOptions& options, Comparison& comparison) {
+  const Signature signature{
+      .collective = comparison.collective,
+      .type = parse_option(options, "dtype", parse_data_type).value_or(DataType::float32),
+      .compression = parse_option(options, "compression", parse_compression).value_or(Compression::by_setting)};
+  const Compression setting = load_settings().compression;
+  comparison.compression = compression_of(signature, setting);
+  Cluster& cluster = comparison.cluster;
+  cluster.compressed = compressed_model(cluster.model, cluster.shape, comparison.compression, signature.type);
 }
 
 Comparison compare(std::string_view collective, const TextOptions& options) {
@@ -98,6 +114,7 @@ Comparison compare(std::string_view collective, const TextOptions& options) {
   if (!bytes && has_size && !with_steps) refuse("say how large a rank's largest buffer is, as in --bytes 25MiB.");
   comparison.bytes = has_size ? static_cast<double>(bytes.value_or(0)) : 0;
 
+  apply_compression(options, comparison);
   comparison.entries = rank_algorithms(comparison.collective, comparison.bytes, comparison.cluster);
   comparison.chosen = chosen_among(comparison.entries, comparison.collective, shape);
   if (is_given(options, "algorithm")) keep_only(text_of(options, "algorithm"), comparison);

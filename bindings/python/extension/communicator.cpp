@@ -41,6 +41,10 @@ struct LoadedBatch {
   std::optional<Stream> stream;
 };
 
+nb::object result_of(const Call& call, const Received& received) {
+  return call.collective == Collective::recv ? nb::cast(received, nb::rv_policy::copy) : nb::none();
+}
+
 /// tutti.Communicator: a Communicator that can be closed while Python still refers to it.
 class Handle : public Target {
  public:
@@ -95,7 +99,7 @@ class Handle : public Target {
   nb::object submit(const Call& call, Loan&& loan) override {
     const Received received =
         loan.stream ? enqueue(call, std::move(loan)) : block([&](Communicator& group) { return group.submit(call); });
-    return call.collective == Collective::recv ? nb::cast(received, nb::rv_policy::copy) : nb::none();
+    return result_of(call, received);
   }
 
   std::shared_ptr<Communicator> communicator_;
@@ -123,6 +127,44 @@ class Starter : public Target {
 
   Handle& handle_;
   nb::object owner_;
+};
+
+/// What Communicator.compressed gives, and its `start`.
+class CompressedCalls : public Target {
+ public:
+  CompressedCalls(Handle& handle, Compression compression, nb::object residual)
+      : handle_(handle), owner_(nb::find(handle)), compression_(compression), residual_(std::move(residual)) {}
+
+  CompressedCalls starter() const {
+    CompressedCalls calls = *this;
+    calls.blocks_ = false;
+    return calls;
+  }
+
+ private:
+  std::span<float> borrow_residual(Loan& loan) const {
+    const Buffer& residual = loan.residual.emplace(residual_, Buffer::Access::write, Stream());
+    if (loan.stream || residual.on_device()) throw InvalidArgument("buffers on a GPU cannot be compressed");
+    const Output& elements = residual.elements();
+    if (!residual_.is_none() && elements.type != DataType::float32)
+      throw InvalidArgument("the residual is " + std::string(name(elements.type)) + ", but must be float32");
+    return {static_cast<float*>(elements.data), elements.count};
+  }
+
+  nb::object submit(const Call& call, Loan&& loan) override {
+    auto kept = std::make_shared<Loan>(std::move(loan));
+    const std::span<float> residual = borrow_residual(*kept);
+    const auto calls = [&](Communicator& group) { return Compressed(group, compression_, residual); };
+    if (blocks_) return result_of(call, handle_.block([&](Communicator& group) { return calls(group).submit(call); }));
+    Request request = handle_.block([&](Communicator& group) { return calls(group).start(call); });
+    return nb::cast(PendingCall(std::move(request), std::move(kept), owner_));
+  }
+
+  Handle& handle_;
+  nb::object owner_;
+  Compression compression_;
+  nb::object residual_;
+  bool blocks_ = true;
 };
 
 std::map<std::string, std::string> to_settings(nb::handle mapping) {
@@ -217,6 +259,17 @@ void define_asynchronous_use(nb::class_<Handle, Target>& type) {
   type.def("prepare_device", [](const Handle& self) { self.block([](auto& group) { group.prepare_device(); }); });
 }
 
+void define_compression(nb::module_& module, nb::class_<Handle, Target>& type) {
+  nb::class_<CompressedCalls, Target>(module, "Compressed")
+      .def_prop_ro("start", &CompressedCalls::starter, nb::rv_policy::move);
+  type.def(
+      "compressed",
+      [](Handle& self, const std::string& compression, nb::object residual) {
+        return CompressedCalls(self, parse_compression(compression), std::move(residual));
+      },
+      "compression"_a, nb::kw_only(), "residual"_a = nb::none());
+}
+
 void define_life_cycle(nb::class_<Handle, Target>& type) {
   type.def(
       "split",
@@ -271,6 +324,7 @@ void define_communicator(nb::module_& module) {
   nb::class_<Handle, Target> type(module, "Communicator");
   define_state(type);
   define_asynchronous_use(type);
+  define_compression(module, type);
   define_life_cycle(type);
   define_recovery(type);
   const nb::module_ objects = nb::module_::import_("tutti._objects");

@@ -12,6 +12,7 @@ struct Loan {
   Buffer input;
   Buffer output;
   std::optional<Stream> stream;  // for a call that is to be enqueued
+  std::optional<Buffer> residual{};
 };
 
 /// An asynchronous call, as Python holds it. The loan lasts until the call is over, even if this is dropped before.

@@ -201,6 +201,11 @@ class Starter(Calls[Request, Request]):
     def __call__(self, batch: Batch, *, stream: _Stream = None) -> list[Request]:
         """Starts every call of the batch, or none if one is refused."""
 
+class Compressed(Calls[None, Received]):
+    @property
+    def start(self) -> Calls[Request, Request]:
+        """The same calls, each returning a Request at once."""
+
 class Communicator(Calls[None, Received]):
     """A group of ranks. Its calls block, and take effect in the order made. Any thread may make them."""
 
@@ -238,6 +243,14 @@ class Communicator(Calls[None, Received]):
         stream: _Stream = None,
     ) -> None:
         """Of a plain number, it returns the result."""
+
+    def compressed(
+        self, compression: Literal["none", "bf16", "fp8", "int8"], *, residual: _Array | None = None
+    ) -> Compressed:
+        """The same calls, with `compression` in place of the setting, as in `world.compressed("int8").all_reduce(x)`.
+
+        A reduction adds to `residual`, float32 of its input's size, what this rank's rounding took from the sum.
+        """
 
     def broadcast_object(self, value: object = None, root: int = 0) -> Any: ...
     def scatter_object(self, values: Iterable[object] | None = None, root: int = 0) -> Any: ...

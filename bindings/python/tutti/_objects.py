@@ -139,7 +139,7 @@ def recv_object(group: Communicator, /, source: int, tag: int = 0, *, status: bo
 def all_reduce_number(group: Communicator, number: complex, op: str) -> Any:
     """Folds in rank order by Python's own arithmetic, so integers do not wrap and ranks may mix int and float."""
     if not hasattr(group, "all_gather_object"):
-        raise InvalidArgument("all_reduce of a number returns its result, so it cannot be started. Pass an array.")
+        raise InvalidArgument("all_reduce of a number cannot be started or compressed. Pass an array.")
     if op not in _FOLDS:
         raise InvalidArgument(f'all_reduce of a number has no op "{op}". The ops are: {", ".join(_FOLDS)}.')
     ops, numbers = zip(*all_gather_object(group, (op, number)), strict=True)
