@@ -89,9 +89,11 @@ bool Executor::run_coded_tile(Task& task) {
 
   for (const int index : task.ports)
     if (const Port& port = plan_->ports[index]; !port.outbound && port.memory != nullptr) port.memory->confirm();
+  // A link must get its commit first: a release may change the room that it has reserved.
+  for (const int index : task.sends) plan_->ports[index].link->commit(header_on(plan_->ports[index]));
   for (const int index : task.ports) {
     const Port& port = plan_->ports[index];
-    port.outbound ? port.link->commit(header_on(port)) : port.link->release();
+    if (!port.outbound) port.link->release();
     if (port.bytes != nullptr) port.bytes->add(header_on(port).bytes);
   }
   count_tile(task);

@@ -54,6 +54,15 @@ def test_the_setting_shrinks_a_sum_as_explain_says_and_all_ranks_get_the_same_bi
         assert sent == SHARE[codec] * RING_BYTES == predicted["bytes_sent_per_rank"]
 
 
+@pytest.mark.parametrize("algorithm", ["direct", "halving_doubling", "central"])
+def test_a_step_may_answer_on_the_shared_memory_link_that_it_reads(slow, algorithm):
+    def body(world):
+        return [sum_and_bytes(world)[0] for _ in range(5)]
+
+    for results in run_ranks(SIZE, body, COMPRESSION="int8", ALGORITHM=algorithm, **slow):
+        assert all(1e-3 < error(array, total()) < ERROR["int8"] for array in results)
+
+
 def test_nothing_is_compressed_unasked_or_on_fast_links(slow):
     for settings in (slow, {"COMPRESSION": "int8"}):
         assert error(run_ranks(SIZE, sum_and_bytes, **settings)[0][0], total()) < ERROR["none"]
