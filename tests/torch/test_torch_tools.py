@@ -1,4 +1,4 @@
-"""What torch's flight recorder and profiler show of Tutti's calls, and the ledger of a group."""
+"""What torch's flight recorder and profiler show of Tutti's calls, and a group's ledger and stragglers."""
 
 import importlib.util
 import os
@@ -9,12 +9,16 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
+from torch_gpu import gpu, on_gpus
 from torch_ranks import SIZE, check_all_reduce, meet_without_tutti, needs_torch, on_ranks, values
 
 import tutti.torch
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 needs_recorder = needs_torch("2.14", "a flight recorder that is open to other backends")
+needs_extension = pytest.mark.skipif(
+    not importlib.util.find_spec("tutti._core"), reason="the extension is built for another Python"
+)
 RECORDED_BY_TORCH = hasattr(dist.distributed_c10d, "_maybe_attach_flight_recorder")
 
 
@@ -80,6 +84,26 @@ def test_the_flight_recorder_retires_a_call_when_it_ends_and_not_before():
         assert "start_three_calls" in [frame["name"] for frame in entries[1]["frames"]]
     dist.barrier()
     assert all(states(recorded()))
+
+
+@needs_recorder
+@on_gpus
+def test_the_flight_recorder_retires_a_call_on_a_gpu_when_it_ends_and_not_when_it_is_waited_for():
+    rank = dist.get_rank()
+    reduced, sent, received = (gpu(values(rank, 3)) for _ in range(3))
+
+    def make_calls():
+        dist.all_reduce(reduced)
+        batch = [dist.P2POp(dist.isend, sent, rank ^ 1), dist.P2POp(dist.irecv, received, rank ^ 1)]
+        assert all(work.wait() for work in dist.batch_isend_irecv(batch))
+
+    if rank == 0:
+        make_calls()
+        assert [states(recorded())[index] for index in (-3, -1)] == [False, False]
+    meet_without_tutti("looked")
+    if rank != 0:
+        make_calls()
+    soon(lambda: states(recorded()) == [True] * 4)
 
 
 @needs_recorder
@@ -151,7 +175,7 @@ def test_the_profiler_shows_inputs_and_ends_a_call_when_it_completes():
 
 
 @pytest.mark.short
-@pytest.mark.skipif(not importlib.util.find_spec("tutti._core"), reason="the extension is built for another Python")
+@needs_extension
 @on_ranks
 def test_each_group_has_a_ledger_of_its_own():
     os.environ["TUTTI_ALGORITHM"] = "ring"
@@ -169,3 +193,16 @@ def test_each_group_has_a_ledger_of_its_own():
     assert so_far.calls == 4
     with pytest.raises(dist.DistBackendError, match="has been destroyed"):
         tutti.torch.ledger(pair)
+
+
+@pytest.mark.short
+@needs_extension
+@on_ranks
+def test_a_group_names_its_straggler():
+    rank, group = dist.get_rank(), dist.new_group([1, 2, 3])
+    for _ in range(24 if rank != 0 else 0):
+        time.sleep(0.075 if rank == 2 else 0.025)
+        dist.barrier(group)
+    if rank == 1:
+        assert [(one.rank, one.job_rank, one.cause) for one in tutti.torch.stragglers(group)] == [(1, 2, "late")]
+    meet_without_tutti("asked")

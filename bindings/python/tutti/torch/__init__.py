@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
+from torch.compiler import is_dynamo_compiling
 
 from .._paths import library_dir
 from . import _futures
 from ._build import BuildError, built_library
 
 if TYPE_CHECKING:
-    from .._core import Communicator, Ledger
+    from .._core import Communicator, Ledger, Straggler
 
 __all__ = [
     "BuildError",
@@ -31,6 +32,7 @@ __all__ = [
     "set_timeout",
     "share_buffers",
     "share_large_tensors",
+    "stragglers",
 ]
 
 _glue = torch.ops.tutti
@@ -72,7 +74,7 @@ def process_group(
 
 def all_reduce(tensor: torch.Tensor, op: Any = dist.ReduceOp.SUM, group: dist.ProcessGroup | None = None) -> None:
     """The blocking torch.distributed.all_reduce, which for a contiguous CPU tensor goes past torch's dispatcher."""
-    if not torch.compiler.is_compiling():
+    if not is_dynamo_compiling():
         world = _c10d._world
         own = world.default_pg if group is None else group
         backend, _ = _cpu_backends.get(id(own)) or _find_cpu_backend(own)
@@ -92,6 +94,11 @@ def ledger(group: dist.ProcessGroup | None = None) -> "Ledger":
     group = group or _c10d._get_default_group()
     book: Ledger = _core()._ledger_of(lambda: _communicator(group).ledger())
     return book
+
+
+def stragglers(group: dist.ProcessGroup | None = None) -> "list[Straggler]":
+    """The ranks that the others keep waiting for, here or in a subgroup, the costliest first. Not collective."""
+    return _communicator(group).stragglers()
 
 
 def set_timeout(timeout: timedelta, group: dist.ProcessGroup | None = None) -> None:
