@@ -163,7 +163,7 @@ def _group_of(backend: Any, store: dist.Store | None = None) -> dist.ProcessGrou
     return group
 
 
-def _find_cpu_backend(group: object) -> tuple[int, object]:
+def _find_cpu_backend(group: Any) -> tuple[int, object]:
     if type(group) is not dist.ProcessGroup:  # a subclass may have calls of its own
         return 0, None
     key, forget, address = id(group), _cpu_backends.pop, _glue.cpu_backend_address(group.boxed())
