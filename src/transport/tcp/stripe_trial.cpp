@@ -17,6 +17,10 @@ constexpr std::size_t kIntervals = 7;
 constexpr int kIntervalsToSettle = 3;
 // More connections cost descriptors and system calls, and take bandwidth from others. They must earn that.
 constexpr double kSmallestGain = 1.25;
+// TCP divides an uplink unevenly, and differently from one moment to the next. A capped connection stays below for
+// good.
+constexpr double kNearShare = 0.6;
+constexpr int kTimesBelowShare = 4;
 
 }  // namespace
 
@@ -39,6 +43,10 @@ StripeTrial::Verdict StripeTrial::observe(const Sample& sample) {
   std::ranges::sort(rates_);
   (trying_ ? after_ : before_) = rates_[kIntervals / 2];
   rates_.clear();
+  if (!trying_ && share_ > 0) {
+    if (before_ >= kNearShare * share_) return Verdict::has_its_share;
+    if (++times_below_share_ < kTimesBelowShare) return Verdict::none;
+  }
   intervals_to_skip_ = kIntervalsToSettle;
   trying_ = !trying_;
   if (trying_) return Verdict::try_more;

@@ -22,7 +22,11 @@ class StripeTrial {
     /// Whether the sender is waiting for the network, and not for its own data or for the receiver.
     bool busy() const;
   };
-  enum class Verdict { none, try_more, keep, go_back };
+  enum class Verdict { none, try_more, keep, go_back, has_its_share };
+
+  /// `share` is the link's part of an uplink that others use too, in bytes a second, if that is known. More connections
+  /// could only take from those others, so a link that comes near it makes no trial.
+  explicit StripeTrial(double share = 0) : share_(share) {}
 
   /// After try_more, pass no sample until the stream has been asked to use more.
   Verdict observe(const Sample& sample);
@@ -33,6 +37,8 @@ class StripeTrial {
   double rate_after() const { return after_; }
 
  private:
+  double share_;
+  int times_below_share_ = 0;
   Sample last_{};
   std::vector<double> rates_;
   int busy_samples_ = 0;  // in a row

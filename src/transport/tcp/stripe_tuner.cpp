@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <bitset>
+#include <cmath>
 
 #include "base/error.hpp"
 #include "base/units.hpp"
+#include "cost/model.hpp"
 #include "os/socket.hpp"
 #include "transport/tcp/addresses.hpp"
 #include "transport/tcp/link_sockets.hpp"
@@ -23,6 +25,8 @@ constexpr Seconds kLongestInterval{0.32};
 // After a trial that gained nothing. Each further one makes the rest four times as long.
 constexpr Seconds kFirstRest{3};
 constexpr Seconds kDialTimeout{2};
+// Where a host has this many links at work they fill its own link as stripes would, and more only overflow its queue.
+constexpr std::ptrdiff_t kEnoughBusyLinks = 4;
 // Past this many in a group, links stay as they are.
 constexpr std::size_t kMostAddedConnections = 256;
 
@@ -33,6 +37,20 @@ struct Request {
 };
 
 auto fields(Like<Request> auto& request) { return std::tie(request.rank, request.lane, request.stripe); }
+
+/// By level: this rank's part of the narrowest rack's, zone's or site's uplink up to there, or 0.
+PerLevel<double> shares_of_uplinks(const Group& group, const Topology& topology) {
+  PerLevel<double> shares{};
+  if (group.profile.empty()) return shares;
+  const Model model = parse_profile(group.profile, "TUTTI_PROFILE");
+  double least = INFINITY;
+  for (const Level level : topology.levels()) {
+    if (level <= Level::host) continue;
+    const auto sharers = static_cast<double>(topology.ranks_in(level, topology.domain_of(level, group.rank)).size());
+    shares[level] = least = std::min(least, model.uplink(level).bandwidth / sharers);
+  }
+  return shares;
+}
 
 }  // namespace
 
@@ -47,7 +65,9 @@ struct StripeTuner::Tuning {
   bool has_dialled = false;
   std::map<std::size_t, std::shared_ptr<void>> calls;  // under way, by stripe
 
+  double share = 0;
   StripeTrial trial;
+  Instant busy_at;
   std::uint64_t written = 0;  // at the last sample
   Seconds interval = kShortestInterval;
   Seconds rest = kFirstRest;
@@ -61,7 +81,10 @@ struct StripeTuner::Tuning {
 };
 
 StripeTuner::StripeTuner(const Group& group) : group_(group) {
-  if (group.topology().hosts() == 1) return;
+  const Topology topology = group.topology();
+  if (topology.hosts() == 1) return;
+  local_size_ = std::ssize(topology.ranks_on(topology.host_of(group.rank)));
+  shares_ = shares_of_uplinks(group, topology);
   service_ = group.endpoint->serve_with_reply(
       service_name(), [this](const RpcMessage& message, const auto& reply) { admit(message, reply); });
 }
@@ -81,6 +104,9 @@ void StripeTuner::add(int peer, Lane lane, std::shared_ptr<StripedStream> stream
   const auto tuning = tunings_[{peer, lane}] = std::make_shared<Tuning>();
   tuning->peer = peer;
   tuning->lane = lane;
+  const Topology ends({group_.peer(group_.rank).location, group_.peer(peer).location});
+  tuning->share = shares_[ends.level_between(0, 1)];
+  tuning->trial = StripeTrial(tuning->share);
   tuning->stream = std::move(stream);
   tuning->first_stripes = tuning->kept_stripes = stripes;
   tuning->timer.emplace(-1, [this, &self = *tuning] { self.calls.empty() ? sample(self) : begin_trial(self); });
@@ -103,6 +129,7 @@ void StripeTuner::sample(Tuning& tuning) {
   StripedStream& stream = *tuning.stream;
   const StripeTrial::Sample now = stream.sample_output();
   const bool wrote = std::exchange(tuning.written, now.written) != now.written;
+  if (now.busy()) tuning.busy_at = now.time;
   const Seconds shortest = std::max(kShortestInterval, kRoundTripsInAnInterval * group_.endpoint->network_latency());
   tuning.interval =
       now.busy() || !wrote ? shortest : std::max(shortest, std::min(2 * tuning.interval, kLongestInterval));
@@ -112,8 +139,13 @@ void StripeTuner::sample(Tuning& tuning) {
     if (now.busy() || wrote) return tuning.timer->at(after(tuning.interval));
     return stream.wake_on_traffic();
   }
+  if (verdict == StripeTrial::Verdict::has_its_share) return tuning.timer.reset();
   tuning.trial.interrupt();
-  if (verdict == StripeTrial::Verdict::try_more) return dial_more(tuning);
+  if (verdict == StripeTrial::Verdict::try_more) {
+    if (!is_crowded()) return dial_more(tuning);
+    tuning.trial = StripeTrial(tuning.share);
+    return tuning.timer->at(after(kFirstRest));
+  }
 
   const bool keeps = verdict == StripeTrial::Verdict::keep;
   if (keeps) tuning.kept_stripes = tuning.usable_stripes();
@@ -124,6 +156,14 @@ void StripeTuner::sample(Tuning& tuning) {
   stream.want_stripes(tuning.first_stripes);
   tuning.timer->at(after(tuning.rest));
   tuning.rest *= 4;
+}
+
+// This rank's neighbours are taken to be as busy as itself.
+bool StripeTuner::is_crowded() const {
+  const auto was_busy = [](const auto& link) {
+    return since(link.second->busy_at) < kFirstRest + kLongestInterval;  // a link that rests takes no samples
+  };
+  return std::ranges::count_if(tunings_, was_busy) * local_size_ >= kEnoughBusyLinks;
 }
 
 // A link that is busy is no reason to run out of descriptors. The lowest free number shows how many are in use.

@@ -32,10 +32,13 @@ class StripeTuner {
   void dial(Tuning& tuning, std::size_t stripe);
   void begin_trial(Tuning& tuning) const;
   void admit(const RpcMessage& message, const RpcEndpoint::Reply& reply);
+  bool is_crowded() const;
   bool has_room() const;
   std::string service_name() const;
 
   const Group& group_;
+  std::ptrdiff_t local_size_ = 1;
+  PerLevel<double> shares_{};  // of uplinks, for StripeTrial
   std::map<std::pair<int, Lane>, std::shared_ptr<Tuning>> tunings_;
   std::size_t added_ = 0;  // connections
   RpcEndpoint::Service service_;

@@ -48,6 +48,14 @@ TEST_F(Trial, KeepsConnectionsThatPayOnceTheOldBacklogHasLeft) {
   EXPECT_NEAR(trial_.rate_after(), 120e6, 1);
 }
 
+TEST_F(Trial, IsNotMadeByALinkThatHasItsShareOfAnUplink) {
+  trial_ = StripeTrial(10e6);
+  ASSERT_EQ(send(4, 1 << 20, 20), Verdict::none);  // others have more for a while
+  EXPECT_EQ(send(9), Verdict::has_its_share);
+  trial_ = StripeTrial(10e6);
+  EXPECT_EQ(send(4), Verdict::try_more);
+}
+
 TEST_F(Trial, GoesBackOnAFullLinkAndCanTryAgain) {
   ASSERT_EQ(send(5, 1 << 20, 4), Verdict::none);  // a brief hold-up does not lower the mark
   ASSERT_EQ(send(120), Verdict::try_more);
