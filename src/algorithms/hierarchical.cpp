@@ -32,9 +32,11 @@ struct Phase {
   TeamAlgorithm within_host;
   TeamAlgorithm between_hosts;
   int laps = 1;
+  /// A ring above takes up chunks from this far behind its own onwards, so they are made ready in that order.
+  int first_needed = 0;
 };
 
-constexpr Phase kReduceScatter{direct_reduce_scatter, ring_reduce_scatter};
+constexpr Phase kReduceScatter{direct_reduce_scatter, ring_reduce_scatter, 1, 1};
 constexpr Phase kAllReduce{direct_all_reduce, ring_all_reduce, 2};
 constexpr Phase kAllGather{direct_all_gather, ring_all_gather};
 constexpr Phase kAllGatherBack{direct_all_gather, reversed_ring_all_gather};
@@ -130,7 +132,7 @@ class Stages {
       };
       if (owner_in(self) != rank_) continue;
       const Schedule part = (is_ring ? phase.between_hosts : phase.within_host)({self, siblings.count, owner_in});
-      for (int distance = 0; distance < columns; ++distance) {  // in the order in which a ring above needs them
+      for (int distance = phase.first_needed; distance < phase.first_needed + columns; ++distance) {
         const int column = (own_number_ / column_weight + columns - distance) % columns;
         for (int first = 0; first < here.radix; first += siblings.count) {
           const auto number = [&](int member) {

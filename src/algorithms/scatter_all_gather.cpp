@@ -40,7 +40,11 @@ Cost cost(const Pricing& call) {
   Shape others = call.shape();
   others.ranks -= 1;
   const Pricing ring = call.among(others);
-  return overlapped(call.round_with_all({ring.block(), at_root, folds}), ring_lap_cost(ring, folds));
+  const Cost dealing = call.round_with_all({ring.block(), at_root, folds}), lap = ring_lap_cost(ring, folds);
+  Cost both = overlapped(dealing, lap);
+  for (const Level level : kAllLevels)  // the root shares any other uplink with members of the ring
+    if (level != Level::host) both.uplinks[level] = dealing.uplinks[level] + lap.uplinks[level];
+  return both;
 }
 
 }  // namespace

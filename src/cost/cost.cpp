@@ -158,7 +158,8 @@ Cost Pricing::relayed(Round hop, double (*hops)(double members)) const {
   for (auto level = kAllLevels.rbegin(); level != kAllLevels.rend(); ++level) {
     if (!shape_.has(*level)) continue;
     hop.reach = *level;
-    const double so_far = hops(static_cast<double>(shape_.domains(*level)));
+    const auto domains = static_cast<double>(shape_.domains(*level));
+    const double so_far = std::min({hops(2 * domains - 1), domains - 1, hops(ranks())});  // a tree's depth, rounded up
     const Cost these = relay(so_far - counted, round(hop));
     all.latency += these.latency;
     all.path += these.path;

@@ -31,8 +31,8 @@ std::vector<std::pair<std::uint32_t, std::uint32_t>> local_readers(const Schedul
 Program program_of(const Schedule& schedule, int rank, const Topology& topology, std::vector<bool>& busy_rounds) {
   const auto readers = local_readers(schedule);
   auto reader = readers.begin();
-  std::vector<bool> opened(2 * static_cast<std::size_t>(schedule.rounds));  // by round and port
-  std::unordered_map<int, int> latest_round;                                // by peer
+  std::vector<bool> opened(kAllLevels.size() * schedule.rounds);  // by round and tier
+  std::unordered_map<int, int> latest_round;                      // by peer
   busy_rounds.resize(std::max<std::size_t>(busy_rounds.size(), schedule.rounds));
 
   Program program;
@@ -40,10 +40,10 @@ Program program_of(const Schedule& schedule, int rank, const Topology& topology,
   for (const Step& step : schedule.steps) {
     for (const Place destination : step.destinations) {
       if (destination.kind != Kind::peer) continue;
-      const bool far = topology.host_of(destination.index) != topology.host_of(rank);
+      const auto tier = static_cast<std::size_t>(topology.level_between(rank, destination.index));
       int& latest = latest_round.try_emplace(destination.index, -1).first->second;
       const Start further = latest == step.round ? Start::same_peer : Start::new_peer;
-      auto is_open = opened.at(2 * step.round + (far ? 1 : 0));
+      auto is_open = opened.at(kAllLevels.size() * step.round + tier);
       program.edges.push_back({destination.index, 0, is_open ? further : Start::new_round});
       is_open = busy_rounds[step.round] = true;
       latest = step.round;

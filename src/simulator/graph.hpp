@@ -12,7 +12,7 @@ namespace tutti {
 /// What an edge costs before its bytes move.
 enum class Start : std::uint8_t {
   local,      // no message: a later step of the same rank reads the value
-  new_round,  // the rank's first message in this round to its own host, or to others
+  new_round,  // the rank's first message on this tier in this round
   new_peer,
   same_peer,
 };

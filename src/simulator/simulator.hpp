@@ -3,7 +3,7 @@
 // A rank has a port out to its own host, one to others, and one port in, which also folds. A host, and any other domain
 // for which the model has figures, has one uplink out and one in, shared by its ranks. Each serves one tile at a time,
 // in order of arrival. As in the alpha-beta model, a rank's port out stands still for one latency at the start of each
-// round in which it sends. Every rank has a CPU of its own.
+// round in which it sends on a tier. Every rank has a CPU of its own.
 #pragma once
 
 #include <cstdint>

@@ -6,6 +6,8 @@
 
 #include "algorithms/choice.hpp"
 #include "simulator/simulator.hpp"
+#include "support/topologies.hpp"
+#include "topology/stated_tree.hpp"
 
 namespace tutti {
 namespace {
@@ -84,6 +86,32 @@ TEST(ClosedForm, PicksAnAlgorithmThatTheSimulatorFindsNearlyTheBest) {
     if (picked.simulated.time > 1.15 * best.simulated.time) ++misses;
   }
   EXPECT_LT(misses, contests().size() / 50);
+}
+
+TEST(ClosedForm, PicksWellWhereUplinksAreShared) {
+  Model model = default_model(true);
+  model.congestion = 0;
+  model.between_racks = {Seconds(40e-6), 1e9, model.between_hosts.overhead};
+  model.between_sites = {Seconds(1e-3), 25e6, model.between_hosts.overhead};
+  StatedTree deep;
+  deep.levels[Level::socket].count = deep.levels[Level::site].count = 2;
+  deep.levels[Level::rack].count = 4;
+  for (const Topology& topology :
+       {testing::in_sites(6, 1, 2), testing::in_sites(9, 2, 3), deep.laid_over(Topology::uniform(32, 4))})
+    for (const double bytes : {64.0, 8.0 * (1 << 20)})
+      for (const Collective collective : {Collective::all_reduce, Collective::reduce_scatter, Collective::all_gather,
+                                          Collective::broadcast, Collective::all_to_all}) {
+        const Estimate picked = choose({collective, static_cast<std::uint64_t>(bytes)}, topology, model).best;
+        const auto time_of = [&](const Algorithm& one) { return simulate(one, topology, model, {bytes}).value().time; };
+        const Seconds simulated = time_of(*picked.algorithm);
+        SCOPED_TRACE(::testing::Message() << name(collective) << " by " << picked.algorithm->name << ", "
+                                          << topology.size() << " ranks, " << bytes << " bytes");
+        EXPECT_NEAR(picked.time / simulated, 1, 0.25);
+        for (const Algorithm& other : algorithms()) {
+          if (!other.serves(collective)) continue;
+          EXPECT_LT(simulated / time_of(other), 1.35) << other.name;
+        }
+      }
 }
 
 }  // namespace

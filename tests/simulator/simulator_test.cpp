@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "support/algorithms.hpp"
+#include "support/topologies.hpp"
 
 namespace tutti {
 namespace {
@@ -68,6 +69,21 @@ TEST(Simulator, OneRankHasNothingToWaitFor) {
     EXPECT_EQ(alone.time.count(), 0) << algorithm.name;
     EXPECT_EQ(alone.bytes_sent, 0) << algorithm.name;
   }
+}
+
+TEST(Simulator, TheHostsOfASiteShareItsUplink) {
+  Model model = kTextbook;
+  model.between_sites = {model.between_hosts.latency, 25e6};
+  const auto crossings = [&](std::string_view name) {
+    const Algorithm& algorithm = testing::find_algorithm(all_reduce, name);
+    return simulate(algorithm, testing::in_sites(6, 1, 2), model, {8 * kMebibyte}).value().time.count() /
+           (8 * kMebibyte / 25e6);
+  };
+  EXPECT_NEAR(crossings("hierarchical"), 1, 0.01);
+  EXPECT_NEAR(crossings("ring"), 10.0 / 6, 0.01);
+  EXPECT_NEAR(crossings("direct"), 3, 0.01);
+  model.between_sites.wire_share = 0.25;
+  EXPECT_NEAR(crossings("hierarchical"), 0.25, 0.01);
 }
 
 }  // namespace
