@@ -1,6 +1,10 @@
 // What the schedules put on each link.
 #include <gmock/gmock.h>
 
+#include <set>
+
+#include "algorithms/choice.hpp"
+#include "os/cpus.hpp"
 #include "support/algorithms.hpp"
 #include "support/topologies.hpp"
 
@@ -9,6 +13,7 @@ namespace {
 
 using enum Collective;
 using ::testing::DoubleEq;
+using ::testing::DoubleNear;
 using ::testing::Each;
 using ::testing::Le;
 
@@ -37,6 +42,19 @@ Traffic traffic_of(Collective collective, std::string_view name, const Topology&
   for (auto* counts : {&traffic.from_rank, &traffic.from_host, &traffic.into_host})
     for (double& count : *counts) count /= chunks;
   return traffic;
+}
+
+/// Through the uplink of each domain of a level, in the same units.
+std::vector<double> leaving(Level level, Collective collective, std::string_view name, const Topology& topology) {
+  std::vector<double> shares(topology.domains(level));
+  for (int rank = 0; rank < topology.size(); ++rank) {
+    const Schedule schedule = testing::find_algorithm(collective, name).schedule(rank, topology, 0);
+    for (const Step& step : schedule.steps)
+      for (const Place to : step.destinations)
+        if (to.kind == Place::Kind::peer && topology.level_between(rank, to.index) >= level)
+          shares[topology.domain_of(level, rank)] += 1.0 / schedule.chunks;
+  }
+  return shares;
 }
 
 std::vector<Topology> clusters() {
@@ -128,6 +146,50 @@ TEST(Traffic, DirectSendsItsResultInTheStepThatFoldsIt) {
   const Schedule schedule = testing::find_algorithm(all_reduce, "direct").schedule(1, Topology::uniform(4, 4), 0);
   EXPECT_EQ(schedule.steps[3].sources, (Places{peer(0), input(1), peer(2), peer(3)}));
   EXPECT_EQ(schedule.steps[3].destinations, (Places{output(1), peer(2), peer(3), peer(0)}));
+}
+
+TEST(Traffic, HierarchicalPutsTheLeastOnTheHighestUplinksOfAnyTree) {
+  for (int ranks = 2; ranks <= 30; ++ranks) {
+    const Topology topology = testing::random_tree(ranks);
+    const Level top = topology.levels().back();
+    const double least = 2 - 2.0 / topology.domains(top);
+    EXPECT_THAT(leaving(top, all_reduce, "hierarchical", topology), Each(DoubleNear(least, 1e-9))) << ranks;
+  }
+}
+
+TEST(Traffic, AReductionCrossesOnceBetweenTheSocketsOf128Cores) {
+  setenv("HWLOC_SYNTHETIC", "package:2 numa:2 l3:4 core:8 pu:1", 1);
+  const std::map<int, CpuPlace> cpus = discover_places();
+  unsetenv("HWLOC_SYNTHETIC");
+  if (cpus.empty()) GTEST_SKIP() << "this build has no hwloc";
+  std::vector<Location> locations;
+  for (int rank = 0; rank < 128; ++rank) {
+    const CpuPlace& place = cpus.at(rank / 2 + rank % 2 * 64);  // dealt to the sockets in turn
+    locations.push_back({.numa_node = place.numa_node, .cache = place.cache, .socket = place.socket});
+  }
+  Model model = default_model(true);
+  const Topology topology = model.tiers_of(Topology(locations));
+  EXPECT_THAT(leaving(Level::socket, all_reduce, "direct", topology), Each(DoubleNear(64, 1e-9)));
+  EXPECT_THAT(leaving(Level::socket, all_reduce, "hierarchical", topology), Each(DoubleNear(1, 1e-9)));
+  EXPECT_THAT(leaving(Level::socket, reduce_scatter, "hierarchical", topology), Each(DoubleNear(0.5, 1e-9)));
+  const auto chosen = [&] { return choose({all_reduce, 8 << 20}, topology, model).best.algorithm->name; };
+  EXPECT_THAT(leaving(Level::socket, all_reduce, chosen(), topology), Each(Le(3)));
+  model.between_sockets.bandwidth = 2e9;
+  EXPECT_EQ(chosen(), "hierarchical");
+}
+
+TEST(Traffic, AHierarchicalAllToAllUsesOneLinkBetweenEachPairOfHosts) {
+  for (const Topology& topology : clusters()) {
+    std::set<std::pair<int, int>> links;
+    for (int rank = 0; rank < topology.size(); ++rank)
+      for (const Step& step : testing::find_algorithm(all_to_all, "hierarchical").schedule(rank, topology, 0).steps)
+        for (const Place to : step.destinations)
+          if (to.kind == Place::Kind::peer && topology.host_of(rank) != topology.host_of(to.index))
+            links.emplace(rank, to.index);
+    EXPECT_EQ(std::ssize(links), topology.hosts() * (topology.hosts() - 1));
+    EXPECT_EQ(traffic_of(all_to_all, "hierarchical", topology).from_host,
+              traffic_of(all_to_all, "direct", topology).from_host);
+  }
 }
 
 }  // namespace

@@ -90,9 +90,40 @@ def test_ranks_get_even_shares_of_the_allowed_cpus(tutti):
     assert shares("-n", 2, "--no-bind") == [str(allowed)] * 2
 
 
-def test_ranks_discover_the_numa_node_and_cache_that_they_are_bound_to(tutti):
+def skip_without_hwloc(tutti):
     if not {0, 1} <= os.sched_getaffinity(0) or b"hwloc_topology_load" not in tutti.path.read_bytes():
         pytest.skip("needs CPUs 0 and 1, and a build with hwloc")
+
+
+OUTBOX_POLICIES = """
+import pathlib, tutti
+world = tutti.init()
+world.barrier()
+maps = pathlib.Path("/proc/self/numa_maps").read_text().splitlines()
+if world.rank == 1:
+    print(*sorted(line.split()[1] for line in maps if "tutti-outbox" in line))
+"""
+
+
+def test_an_outbox_is_placed_on_its_ranks_numa_node(tutti, build):
+    skip_without_hwloc(tutti)
+    if not os.path.exists("/proc/self/numa_maps") or os.path.exists("/sys/devices/system/node/node1"):
+        pytest.skip("needs a kernel with NUMA, on a machine of one node")
+
+    def policies(machine, *flags):
+        job = ["run", "-n", 2, *flags, "--", sys.executable, "-c", OUTBOX_POLICIES]
+        env = {"HWLOC_SYNTHETIC": machine, "PYTHONPATH": str(build / "python")}
+        return tutti(*job, env=env, preexec_fn=lambda: os.sched_setaffinity(0, {0, 1})).stdout.split()
+
+    # Even CPUs are in the first socket. The kernel grants only rank 0's wish, as it has no second node.
+    two_sockets = "package:2 numa:1 core:64 pu:1(indexes=package:core)"
+    assert policies(two_sockets) == ["default", "prefer:0"]
+    assert policies(two_sockets, "--no-bind") == ["default", "default"]
+    assert policies("package:2 numa:1 core:64 pu:1") == ["prefer:0", "prefer:0"]
+
+
+def test_ranks_discover_the_numa_node_and_cache_that_they_are_bound_to(tutti):
+    skip_without_hwloc(tutti)
 
     def places(machine):
         job = ["run", "-n", 2, "--", tutti, "doctor"]

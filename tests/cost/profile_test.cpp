@@ -103,5 +103,78 @@ TEST(Profile, RefusesALargeBadFileByAStatedLimit) {
   EXPECT_THAT([&] { parse_profile(comments, "big"); }, is_refused("big:1: a comment is never closed"));
 }
 
+TEST(Profile, OpensAFileOfVersionOneWhole) {
+  const std::string text = R"({
+  "version": 1,
+  "hosts": 4,
+  "ranks_per_host": 2,
+  "ranks_per_cpu": 4,
+  "within_host": {
+    "latency": "412 ns",
+    "bandwidth": "7.5 GB/s",
+    "overhead": "31 ns"
+  },
+  "between_hosts": {
+    "latency": "41 µs",
+    "bandwidth": "119 MB/s",
+    "overhead": "6 µs"
+  },
+  "multicast": false,
+  "congestion": 0.04,
+  "burst": "48 KiB",
+  "cache": "6 MiB",
+  "memory_slowdown": 2.5,
+  "per_message": "70 ns",
+  "reduction_bandwidth": "33 GB/s"
+}
+)";
+  const Profile profile = read(text);
+  EXPECT_TRUE(profile.tree.empty());
+  EXPECT_EQ(format_profile(profile.model, profile.topology.value()), text);
+}
+
+TEST(Profile, ReadsTheTiersThatWereWritten) {
+  Model model = default_model(true);
+  model.between_sites = {3ms, 25e6, 5us};
+  const Topology measured({{.host = 0}, {.host = 0, .socket = 1}, {.host = 1, .site = 1}, {.host = 2}});
+  const std::vector<HostLabel> hosts = {"a", "c", R"(b"\)"};
+  const Profile profile = read(format_profile(model, measured, hosts));
+  EXPECT_THAT(profile.tree.levels[Level::site].hosts, ElementsAre(ElementsAre("a", "c"), ElementsAre(hosts[2])));
+  EXPECT_EQ(profile.tree.levels[Level::socket].count, 2);
+  EXPECT_EQ(profile.model.between_sites.bandwidth, 25e6);
+}
+
+TEST(Profile, StatesDomainsByCountsNumbersOrNames) {
+  const auto second_site = [](const std::string& sites, int hosts) {
+    const Profile profile = read(R"({"version": 2, "between_sites": "1ms, 1Gb/s", "sites": )" + sites + "}");
+    const Topology topology = profile.tree.laid_over(Topology::uniform(hosts, 1));
+    const std::span<const int> ranks = topology.ranks_in(Level::site, 1);
+    return std::vector(ranks.begin(), ranks.end());
+  };
+  EXPECT_THAT(second_site("2", 4), ElementsAre(2, 3));
+  EXPECT_THAT(second_site("[[0, 2], [3, 1]]", 4), ElementsAre(1, 3));
+  EXPECT_THAT(second_site(R"({"west": ["c", "a", "d"], "east": ["b"]})", 4), ElementsAre(3));
+  EXPECT_THAT(second_site(R"([["a", "b"], ["c"]])", 6), ElementsAre(4, 5));
+}
+
+TEST(Profile, NamesWhatIsWrongWithATree) {
+  const auto with = [](const std::string& line) {
+    return fault_of("{\"version\": 2, \"between_sites\": \"1ms, 1Gb/s\",\n" + line + "}");
+  };
+  const std::string racks = R"("between_racks": "ethernet_10g", "racks": )";
+  EXPECT_THAT(fault_of(R"({"version": 1, "sites": 2})"), HasSubstr(R"("sites": it needs "version": 2)"));
+  EXPECT_THAT(with(""), HasSubstr("which hosts each site holds"));
+  EXPECT_THAT(with(R"("sites": 2, "racks": 4)"), HasSubstr(R"(lab.json:2: "racks": say what joins them)"));
+  EXPECT_THAT(with(R"("sites": [["a"], ["A "]])"), HasSubstr(R"(lab.json:2: "sites": host a is listed twice)"));
+  EXPECT_THAT(with(R"("sites": ["a", "b"])"), HasSubstr("must be a list of its hosts"));
+  EXPECT_THAT(with(R"("sites": [["n[1-4]"], ["b"]])"), HasSubstr("is not one host"));
+  EXPECT_THAT(with(R"("sites": [["a"], [1]])"), HasSubstr("by number and some by name"));
+  EXPECT_THAT(with(R"("sites": [[1], [2]])"), HasSubstr("host 0 is not listed"));
+  EXPECT_THAT(with(R"("sites": [[0], [1]], "hosts": 3)"), HasSubstr("3 hosts, but the file lists 2"));
+  EXPECT_THAT(with(racks + R"([["a"]], "sites": [["a"], ["b"]])"), HasSubstr("host b is in no rack"));
+  EXPECT_THAT(with(racks + R"([["a", "b"]], "sites": [["a"], ["b"]])"),
+              HasSubstr("a and b share a rack but not a site"));
+}
+
 }  // namespace
 }  // namespace tutti
