@@ -185,9 +185,8 @@ def _communicator(group: dist.ProcessGroup | None) -> "Communicator":
 
 def _settings() -> list[str | None]:
     """Those on which a group's ranks must agree, so that all of them find the same change."""
-    return [
-        os.environ.get(f"TUTTI_{name}") for name in ("ALGORITHM", "TRANSPORT", "REPRODUCIBLE", "COMPRESSION", "TLS")
-    ]
+    names = ("ALGORITHM", "TRANSPORT", "REPRODUCIBLE", "REORDER", "COMPRESSION", "TLS")
+    return [os.environ.get(f"TUTTI_{name}") for name in names]
 
 
 def _boxed(group: dist.ProcessGroup | None) -> torch.ScriptObject:
