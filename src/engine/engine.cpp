@@ -318,8 +318,12 @@ bool Engine::is_interrupted() const {
 bool Engine::advance(bool stuck, bool before_sleep) {
   std::unique_lock lock(lock_.lock_in_turn(), std::adopt_lock);
   const std::uint64_t completions = driver_.completer().completions();
-  const bool moved = driver_.advance(stuck);
-  if (before_sleep && !moved) driver_.prepare_to_sleep();
+  bool moved = driver_.advance(stuck);
+  if (before_sleep && !moved) {
+    // No link will ring for a message that came just as it was asked whether it is awaited, so look once more.
+    driver_.prepare_to_sleep();
+    moved = driver_.advance(stuck);
+  }
   const bool completed = driver_.completer().completions() != completions;
   if (completed) publish();
   const std::optional<Error> error = driver_.take_error();
