@@ -122,10 +122,10 @@ class Stages {
     const Children siblings = own_[stage];
     const int self = topology_.domain_of(here.level, rank_) - siblings.first;
     const int column_weight = here.weight * here.radix, columns = numbers_ / column_weight;
+    const int chunks = chunks_ == Chunks::blocks ? topology_.size() : numbers_;
     const bool is_ring = here.level >= Level::host;
     // Smaller rings wait for the largest, so that all ranks count the later rounds alike.
-    Schedule all{.chunks = chunks_ == Chunks::blocks ? topology_.size() : numbers_,
-                 .rounds = is_ring ? phase.laps * (here.radix - 1) : 1};
+    Schedule all{.chunks = chunks, .rounds = is_ring ? phase.laps * (here.radix - 1) : 1};
     for (int row = 0; row < here.weight; ++row) {
       const auto owner_in = [&](int sibling) {
         return owner(stage - 1, topology_.ranks_in(here.level, siblings.first + sibling), row);
@@ -139,7 +139,7 @@ class Stages {
             const int digit = first + member;
             return digit < here.radix ? chunk(column * column_weight + digit * here.weight + row) : kNoChunk;
           };
-          all = alongside(std::move(all), renumbered(part, all.chunks, number));
+          all = alongside(std::move(all), renumbered(part, chunks, number));
         }
       }
     }
