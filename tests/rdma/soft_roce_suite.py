@@ -50,6 +50,11 @@ def test_auto_takes_rdma_and_every_collective_is_right(guest):
     assert warnings_of(job) == []
 
 
+def test_groups_come_and_go_while_their_last_writes_are_under_way(guest):
+    rounds = ["all_reduce", "destroy", "init"] * 8
+    assert_sums_are_right(guest.job(on_own_hosts(*[scenario(*rounds, "all_reduce")] * 3)))
+
+
 def test_tcp_on_request_leaves_the_adapter_alone(guest):
     job = guest.job(on_own_hosts(*[scenario("all_reduce")] * 2), TRANSPORT="tcp")
     assert_sums_are_right(job)

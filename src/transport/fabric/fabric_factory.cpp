@@ -7,8 +7,8 @@
 namespace tutti {
 namespace {
 
-// How long `auto` waits for a first write before it takes TCP, unless the timeout is short. A connection can take
-// seconds when thousands are made at once.
+// How long `auto` waits for a first write before it takes TCP, for each rank on a CPU, unless the timeout is short. A
+// connection can take seconds when thousands are made at once.
 constexpr Seconds kLongestProbe{5};
 
 struct Offer {
@@ -82,7 +82,8 @@ std::shared_ptr<void> FabricFactory::open(int peer, Lane lane, RpcMessage peers_
 
   // With no way to fall back, giving up serves only to name the cause before the call times out.
   const Seconds timeout = group_.settings.timeout;
-  FabricAttempt attempt{choice_.adapter, required_ ? 0.9 * timeout : std::min(timeout / 3, kLongestProbe)};
+  FabricAttempt attempt{choice_.adapter,
+                        required_ ? 0.9 * timeout : std::min(timeout / 3, kLongestProbe * group_.most_ranks_per_cpu)};
   const auto& unreachable = per_process<Fallbacks>().unreachable;
   if (const auto known = unreachable.find(group_.peer(peer).local_socket); known != unreachable.end() && !required_)
     attempt.known_problem = known->second;

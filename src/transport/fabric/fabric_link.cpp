@@ -15,6 +15,19 @@ FabricHandle<fi_info> find_adapter(const std::string& name) {
   return nullptr;
 }
 
+// libfabric can crash if an endpoint closes while a write to it is under way. Over verbs one whose notice is unread is
+// enough (up to 2.6), so an adapter's endpoint is always kept. The tcp provider (1.17) needs half a write, as after a
+// partition, so its endpoint is kept after a failure. What still arrives can reach only a channel's own ring.
+void keep_open(const std::shared_ptr<Hub>& hub) {
+  struct Kept {
+    std::mutex mutex;
+    std::set<std::shared_ptr<Hub>> hubs;
+  };
+  auto& kept = per_process<Kept>();
+  const std::lock_guard lock(kept.mutex);
+  kept.hubs.insert(hub);
+}
+
 class Hubs {
  public:
   // libfabric is loaded first, so that at exit the threads halt before it is torn down.
@@ -38,6 +51,7 @@ class Hubs {
       if (born == fork_generation()) delete ended;  // in a forked child, the endpoint is still the parent's
     });
     hubs_[address] = hub;
+    if (!adapter.empty()) keep_open(hub);
     return hub;
   }
 
@@ -88,21 +102,11 @@ class FabricLink final : public Link {
     channel_.preview(outbound, tiles);
   }
 
-  // libfabric 1.17's tcp provider crashes if its endpoint is closed in the middle of an inbound write, as after a
-  // partition. So from now on the endpoint stays for the life of the process, and serves later links. What
-  // still arrives through it can reach only the channel's own ring.
   void abort() override {
-    auto held = hub_->lock();
+    keep_open(hub_);
+    const auto held = hub_->lock();
     channel_.give_up();
     hub_->recall_buffers(channel_);
-    held.unlock();
-    struct Kept {
-      std::mutex mutex;
-      std::set<std::shared_ptr<Hub>> hubs;
-    };
-    auto& kept = per_process<Kept>();
-    const std::lock_guard lock(kept.mutex);
-    kept.hubs.insert(hub_);
   }
 
   void ring_when_ready(bool /*reading*/) override {

@@ -7,8 +7,8 @@
 
 namespace tutti {
 
-/// An endpoint is dear, so links share: one for each RDMA adapter, or one for each address of the tcp provider. Each
-/// ends with its last user. `adapter` is empty for the tcp provider on this end of `stream`.
+/// An endpoint is dear, so links share: one for each RDMA adapter, or one for each address of the tcp provider.
+/// `adapter` is empty for the tcp provider on this end of `stream`.
 std::shared_ptr<Hub> hub_for(const std::string& adapter, const ByteStream& stream);
 
 /// The link that uses `channel`, which is connected.
