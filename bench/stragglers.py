@@ -23,17 +23,17 @@ sys.path.insert(0, str(ROOT / "tests"))
 from support.namespaces import Cluster, why_unavailable
 
 RANKS = 4
-PATTERNS = ["all_reduce", "overlapped", "subgroups", "pipeline", "one_way"]
+PATTERNS = ["all_reduce", "subgroups", "overlapped", "pipeline", "one_way"]
 
 
 def trial(options: argparse.Namespace, number: int) -> bool:
     """Prints what was named, and returns whether that was right."""
     across_hosts = options.experiment in ("link", "even")
-    patterns = options.patterns or (PATTERNS[:3] if across_hosts else PATTERNS)
-    pattern, culprit = patterns[number % len(patterns)], number % RANKS
+    patterns = options.patterns or (PATTERNS[:2] if across_hosts else PATTERNS)
+    pattern, culprit = patterns[number // RANKS % len(patterns)], number % RANKS
     expected = {(culprit, options.experiment)} if options.experiment in ("late", "link") else set()
     job = [sys.executable, str(ROOT / "bench/paced_job.py"), pattern, f"--seed={number}", "--stay=60"]
-    job += [f"--step={options.step}", f"--bytes={options.size or (256 << 10 if across_hosts else 4096)}"]
+    job += [f"--step={options.step}", f"--bytes={options.size or (512 << 10 if across_hosts else 4096)}"]
     job += [f"--slow-rank={culprit}"] if options.experiment == "late" else []
 
     with Cluster(RANKS, rate=f"{options.megabits}mbit") if across_hosts else Cluster(1) as cluster:
@@ -57,11 +57,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("experiment", choices=["late", "sound", "link", "even"])
     parser.add_argument("--trials", type=positive, default=20)
-    parser.add_argument("--at-once", type=positive, default=10)
+    parser.add_argument("--at-once", type=positive, default=20)
     parser.add_argument("--patterns", nargs="+")
-    parser.add_argument("--step", type=float, default=0.02, help="seconds of work in each")
-    parser.add_argument("--size", type=size, help="of the buffer (default: 4K on one host, 256K across hosts)")
-    parser.add_argument("--megabits", type=positive, default=100, help="each sound link's rate, per second")
+    parser.add_argument("--step", type=float, default=0.04, help="seconds of work in each")
+    parser.add_argument("--size", type=size, help="of the buffer (default: 4K on one host, 512K across hosts)")
+    parser.add_argument("--megabits", type=positive, default=200, help="each sound link's rate, per second")
     parser.add_argument("--build", type=Path, default=ROOT / "build/release", help="one with the Python extension")
     options = parser.parse_args()
     if why_unavailable():

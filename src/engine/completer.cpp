@@ -29,12 +29,12 @@ void Completer::complete(PendingCall& pending, const Booking& booking) {
   release(pending);
 }
 
-// Calls that overlap count once. A stream, and whoever waits for a collective's callback or tests it, wait where the
+// Calls that overlap count once. A stream, and whoever needs a collective through then() or test(), wait where the
 // engine cannot see them, so all of such a call counts. A receive may stand open for a whole job, and does not.
 [[gnu::noinline]] Ticks Completer::newly_waited(const PendingCall& pending, Ticks now) {
   const Operation* const operation = pending.operation;
-  const bool counts_whole = operation == nullptr || operation->offloaded() != nullptr ||
-                            (!pending.is_message() && (pending.polled || !operation->callbacks.empty()));
+  const bool counts_whole =
+      operation == nullptr || operation->offloaded() != nullptr || (!pending.is_message() && pending.polled);
   const Ticks from = std::max(pending.started, std::exchange(metered_at_, now));
   const Ticks by_callers = std::max(waited(now), metered_) - metered_;
   metered_ += by_callers;

@@ -25,6 +25,7 @@ constexpr double kLikely = 3;
 /// The others' waits for a straggler may be spread over its groups. It is named in those that have this much of them.
 constexpr double kLeastPart = 0.2;
 constexpr double kLeastLead = 0.01;
+constexpr double kListening = 0.9;  // of the time
 
 PerBatch calls_of(const GroupTiming& timing, const TimeWindow& window) {
   return window.sum(timing, [](const Interval& interval) { return interval.collectives + interval.messages; });
@@ -41,10 +42,37 @@ PerBatch share_waited(const GroupTiming& timing, const TimeWindow& window) {
   return window.sum(timing, &Interval::waited) / window.lengths();
 }
 
+// Whether a thread of its own stays blocked in the group's messages, as for commands, while the rank works elsewhere.
+bool only_listens(const GroupTiming& group, const Timing& all, const TimeWindow& window) {
+  const double share = TrimmedMean(share_waited(group, window)).value;
+  if (share < kListening || window.sum(group, &Interval::collectives).sum() > 0) return false;
+  return std::ranges::any_of(all, [&](const GroupTiming& other) {
+    return &other != &group && is_active(other, window) &&
+           share + TrimmedMean(share_waited(other, window)).value > 1 - kLeastShare;
+  });
+}
+
 PerBatch share_waited(const Timing& timing, const TimeWindow& window) {
   PerBatch total(window.batches());
-  for (const GroupTiming& group : timing) total += share_waited(group, window);
+  for (const GroupTiming& group : timing)
+    if (!only_listens(group, timing, window)) total += share_waited(group, window);
   return total.apply([](double share) { return std::min(share, 1.0); });
+}
+
+std::uint64_t waited_for_messages(const Interval& interval) {
+  std::uint64_t waited = 0;
+  for (const PeerInterval& peer : interval.peers) waited += peer.waited;
+  return waited;
+}
+
+// A pipeline may have a group for each pair of stages, so all waits for messages count in each group that has any.
+PerBatch share_waited_in(const GroupTiming& group, const Timing& all, const TimeWindow& window) {
+  PerBatch share = share_waited(group, window);
+  if (window.sum(group, &Interval::messages).sum() == 0) return share;
+  for (const GroupTiming& other : all)
+    if (&other != &group && !only_listens(other, all, window))
+      share += window.sum(other, waited_for_messages) / window.lengths();
+  return share;
 }
 
 /// For each of several ranks, what the rest of them do in each batch.
@@ -85,7 +113,7 @@ class Comparison {
       : job_(job), group_(group), window_(window) {
     for (int rank = 0; rank < std::ssize(group.ranks); ++rank) {
       if (!is_active(timing(rank), window)) continue;
-      here_[rank] = share_waited(timing(rank), window);
+      here_[rank] = share_waited_in(timing(rank), job.timings[group.ranks[rank]], window);
       everywhere_[rank] = share_waited(job.timings[group.ranks[rank]], window);
     }
     if (here_.size() > 1) allow_for_leads();
@@ -122,18 +150,17 @@ class Comparison {
     const double others_busy = 1 - TrimmedMean(everywhere_.at(rank)).value - mean.value;
     const double least_for_calls = kLeastPerCall * calls_of(timing(rank), window_).sum() / window_.length().count();
     const PerBatch lengths = window_.lengths();
+    const double usual_length = TrimmedMean(lengths).value * static_cast<double>(lengths.size());
     return mean.value >= std::max({kLeastExcess * others_busy, kLeastShare, least_for_calls}) &&
            mean.exceeds(kCertain + std::log2(static_cast<double>(job_.timings.size())) / 2) &&
-           (lag * lengths).sum() / lengths.sum() >= mean.value / 2 &&  // what was trimmed does not make up for it
-           std::max(lag[0], lag[1]) >= mean.value / 2;                 // and it is not over
+           (lag * lengths).sum() >= usual_length * mean.value / 2 &&  // what was trimmed does not make up for it
+           std::max(lag[0], lag[1]) >= mean.value / 2;                // and it is not over
   }
 
   // The others' waits in collectives, and in messages with this rank. The rest they owe to each other.
   double share_awaited(int rank) const {
     const auto in_collectives = [](const Interval& interval) {
-      std::uint64_t rest = interval.waited;
-      for (const PeerInterval& peer : interval.peers) rest -= std::min(rest, peer.waited);
-      return rest;
+      return interval.waited - std::min(interval.waited, waited_for_messages(interval));
     };
     double waited = 0;
     for (const auto& [other, unused] : here_)

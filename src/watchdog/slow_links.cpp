@@ -18,6 +18,8 @@ constexpr double kLeastShare = 0.02;  // of the time, lost
 constexpr double kLeastBytes = 256 << 10;
 /// Flows are compared only if neither carries this many times the other's bytes, as small messages reach lower rates.
 constexpr double kComparable = 4;
+/// A host that carries this many times the bytes of its peers, as a root may, is the bottleneck by design.
+constexpr double kBusier = 1.25;
 constexpr double kKernelTick = 4000;  // microseconds: how coarsely it counts
 /// A link must be slow in the whole window, in the last of these parts, and in all but one of them.
 constexpr std::size_t kParts = 4;
@@ -59,11 +61,16 @@ std::vector<FlowsByHost> flows_in_each_batch(const TimedJob& job, const TimeWind
   return batches;
 }
 
-// What a host's flows of the busier direction carry together.
-double total_rate(int host, const Flows& flows, double (Flow::*rate)() const) {
+// Over a host's flows in one direction, whichever gives more.
+double total(int host, const FlowsByHost& all, const auto& amount) {
   double out = 0, in = 0;
-  for (const Flow& flow : flows) (flow.from_host == host ? out : in) += (flow.*rate)();
+  for (const Flow& flow : all.at(host)) (flow.from_host == host ? out : in) += std::invoke(amount, flow);
   return std::max(out, in);
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return std::midpoint(values[(values.size() - 1) / 2], values[values.size() / 2]);
 }
 
 struct SlowLink {
@@ -83,20 +90,22 @@ std::optional<SlowLink> check(int host, const FlowsByHost& all) {
 
   std::set<int> peers;
   for (const Flow& flow : own) peers.insert(flow.other_end(host));
-  std::vector<double> usual_rates, usual_totals;
+  std::vector<double> usual_rates, peers_rates, peers_bytes;
   for (const int peer : peers) {
     const std::size_t before = usual_rates.size();
     for (const Flow& flow : all.at(peer))
       if (flow.other_end(peer) != host && is_comparable(flow)) usual_rates.push_back(flow.least_rate());
-    if (usual_rates.size() > before) usual_totals.push_back(total_rate(peer, all.at(peer), &Flow::least_rate));
+    if (usual_rates.size() == before) continue;
+    peers_rates.push_back(total(peer, all, &Flow::least_rate));
+    peers_bytes.push_back(total(peer, all, &Flow::bytes));
   }
-  if (usual_totals.size() < 2) return std::nullopt;  // with one peer, the fault may be at either end
+  if (peers_rates.size() < 2) return std::nullopt;  // with one peer, the fault may be at either end
 
   const Flow fastest = std::ranges::max(own, {}, &Flow::most_rate);
   const double usual = median(usual_rates);
-  // The second test spares a host whose flows are slow because there are many, as at the root of a broadcast.
-  if (fastest.most_rate() > kSlow * usual || total_rate(host, own, &Flow::most_rate) > kSlow * median(usual_totals))
-    return std::nullopt;
+  const bool has_many_flows = total(host, all, &Flow::most_rate) > kSlow * median(peers_rates);
+  const bool is_busier = total(host, all, &Flow::bytes) > kBusier * median(peers_bytes);
+  if (fastest.most_rate() > kSlow * usual || has_many_flows || is_busier) return std::nullopt;
   return SlowLink{own, fastest.least_rate(), usual, fastest.bytes / fastest.most_rate() - fastest.bytes / usual};
 }
 

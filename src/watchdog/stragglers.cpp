@@ -48,9 +48,14 @@ const char* name(Straggler::Cause cause) { return cause == Straggler::Cause::lat
 std::map<std::uint64_t, Slowdowns> find_stragglers(const Group& whole, std::span<const Timing> timings) {
   const TimedJob job = sort_by_group(whole, timings);
   std::map<std::uint64_t, Slowdowns> findings;
-  std::vector<Blame> blames = find_slow_links(job);
+  std::vector<Blame> blames;
   for (const auto& [id, group] : job.groups)
     std::ranges::copy(find_late_ranks(job, id, findings[id].victims), std::back_inserter(blames));
+  // Data piles up at a late rank, and then keeps its link busy for longer than the others.
+  std::set<int> late_hosts;
+  for (const Blame& blame : blames) late_hosts.insert(whole.peer(blame.rank).location.host);
+  for (const Blame& blame : find_slow_links(job))
+    if (!late_hosts.contains(whole.peer(blame.rank).location.host)) blames.push_back(blame);
   std::ranges::stable_sort(blames, std::greater{}, &Blame::share);
 
   for (const Blame& blame : blames)

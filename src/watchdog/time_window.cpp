@@ -94,10 +94,4 @@ TrimmedMean::TrimmedMean(const PerBatch& series) {
   error = std::sqrt((winsorised * winsorised).sum() / (kept * (kept - 1)));
 }
 
-double median(std::vector<double> values) {
-  const auto middle = values.begin() + (std::ssize(values) - 1) / 2;
-  std::nth_element(values.begin(), middle, values.end());
-  return *middle;
-}
-
 }  // namespace tutti

@@ -46,7 +46,4 @@ struct TrimmedMean {
   double error = 0;
 };
 
-/// The lower one, of an even number.
-double median(std::vector<double> values);
-
 }  // namespace tutti

@@ -1,5 +1,8 @@
 #include "watchdog/wait_meter.hpp"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
 #include <algorithm>
 #include <map>
 #include <mutex>
@@ -44,6 +47,13 @@ std::vector<CallTotals> usage_in(const Ledger& ledger) {
   return all;
 }
 
+// After small calls, the kernel holds back the acknowledgement of each tile's last bytes, in the hope of a reply to
+// carry it. The sender would count all that time as sending.
+void acknowledge_promptly(int socket) {
+  constexpr int kOn = 1;
+  setsockopt(socket, IPPROTO_TCP, TCP_QUICKACK, &kOn, sizeof(kOn));
+}
+
 /// What a group's TCP connections to other hosts carry from start() to stop().
 class LinkMeter {
  public:
@@ -52,7 +62,10 @@ class LinkMeter {
   void start(Ticks now) {
     if (running_ || now < rested_) return;
     running_ = true;
-    for_each_socket([&](int /*peer*/, int socket) { at_start_[socket] = counters_of(socket); });
+    for_each_socket([&](int /*peer*/, int socket) {
+      at_start_[socket] = counters_of(socket);
+      acknowledge_promptly(socket);
+    });
     rested_ = now + kRestPerReading * (std::max(ticks(), now) - now);
   }
 

@@ -314,6 +314,27 @@ def test_a_broken_link_gives_the_systems_reason(jobs, late):
 
 
 @play
+def exit_after_a_reset_of_one_end(job):
+    with Cluster(hosts=2) as cluster:
+        first = ["send peer=1", "barrier", job.await_go]
+        job.start(
+            [*first, "send peer=1 count=2000", "sleep seconds=0.1", "exit"],
+            ["recv peer=0", *first[1:], "recv peer=0 count=2000"],
+            cluster=cluster,
+            hosts=[0, 1],
+        )
+        reach_all(job, "await")
+        firewall(cluster.hosts[1], "meta l4proto tcp meta length > 1400 reject with tcp reset")
+        job.go()
+        job.wait()
+
+
+def test_a_rank_is_lost_though_its_close_never_comes(jobs):
+    job = jobs("exit_after_a_reset_of_one_end")
+    assert_told([job[1]], "rank_lost", [0], "is gone", within=2, since=job[0].step("exit")["begin"])
+
+
+@play
 def behind_a_firewall_that_rejects(job):
     with Cluster(hosts=2) as cluster:
         firewall(cluster.hosts[1], "iif eth0 tcp flags syn / syn,ack reject with tcp reset")
