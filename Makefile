@@ -111,8 +111,13 @@ test-build: $(VENV)/installed
 test-cpp: test-build
 	$(CTEST) --test-dir $(BUILD) -j $(JOBS)
 
+# Unpacked, because installing it would start a server. Without apt, the tests that need it are skipped.
+PROMTOOL := build/prometheus/usr/bin/promtool
+$(PROMTOOL): | test-packages
+	-mkdir -p build/prometheus && cd build/prometheus && apt-get -qq download prometheus && dpkg -x prometheus_*.deb .
+
 # torch's folder is on PATH for torchrun, which is tested as a launcher.
-test-python: test-build $(TORCH)/installed
+test-python: test-build $(TORCH)/installed $(PROMTOOL)
 	PATH="$$PATH:$(abspath $(TORCH))/bin" TUTTI_TEST_BUILD=$(BUILD) PYTHONPATH=$(abspath $(BUILD))/python \
 	  $(VENV)/bin/python -m pytest -q --durations=5 --ignore=tests/torch --ignore=tests/frameworks $(PYTEST_FLAGS)
 
