@@ -16,7 +16,7 @@ int run_job(const Job& job) {
   if (!own_ranks && asked && launcher.size != ranks)
     refuse("-n asks for {} ranks, but a launcher has started {}. Leave -n out.", ranks, launcher.size.value_or(1));
   const auto rank_main = [&](int /*rank*/) {
-    Communicator world = init();
+    Communicator world = init({.settings = {{"COMPRESSION", "none"}}});  // the commands check results exactly
     if (!own_ranks && world.rank() == 0) job.prepare(shape_of(topology_of(world)));
     const int code = job.body(world);
     world.barrier();

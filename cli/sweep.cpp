@@ -140,7 +140,8 @@ Sweeper::Sweeper(Communicator& world, std::span<const std::string> algorithms, S
     : time_per_cell_(time_per_cell), nccl_(nccl) {
   const auto join = [&](const std::string& name, const std::string& algorithm) -> std::optional<Communicator> {
     world.barrier();  // no rank is still in an earlier rendezvous
-    Communicator all = init({.name = name, .settings = {{"ALGORITHM", algorithm}}});
+    // Results are checked exactly, and a link's speed is read from the bytes of the buffer.
+    Communicator all = init({.name = name, .settings = {{"ALGORITHM", algorithm}, {"COMPRESSION", "none"}}});
     if (ranks.empty()) return all;
     return all.split(std::ranges::find(ranks, all.rank()) == ranks.end() ? -1 : 0, 0, name);
   };
