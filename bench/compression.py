@@ -57,7 +57,7 @@ def all_reduce(options: argparse.Namespace) -> dict[str, Report]:
     exact, result = values.astype(np.float64), np.empty_like(values)
     world.all_reduce(exact)
 
-    def with_codec(codec: str) -> Report:
+    def with_codec(codec: Any) -> Report:
         report = measure(options.repeats, world.barrier, lambda: world.compressed(codec).all_reduce(values, result))
         world.barrier()
         return {**report, "quality": f"{np.linalg.norm(result - exact) / np.linalg.norm(exact):.2e}"}
@@ -119,9 +119,10 @@ def main() -> None:
     if why_unavailable():
         sys.exit(f"This benchmark {why_unavailable()}")
     if options.experiment == "training":
-        from huggingface_hub import snapshot_download
+        from transformers import AutoModelForCausalLM, AutoTokenizer
 
-        snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns=["*/*"])
+        for loader in (AutoTokenizer, AutoModelForCausalLM):
+            loader.from_pretrained(MODEL)  # downloads it for the ranks
 
     with Cluster(HOSTS, rate=f"{options.megabits}mbit") as cluster:
         ranks = reports(cluster.run([sys.executable, *sys.argv, "--as-rank"], env=ENVIRONMENT, timeout=3600))
