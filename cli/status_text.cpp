@@ -121,7 +121,7 @@ std::string describe_host(const HostSnapshot& host, const Stacks& stacks, const 
     for (const Victim& victim : any_straggler ? snapshot.findings.victims : std::vector<Victim>{})
       text += fmt::format("Not at fault: {} is late here only because it waits in group \"{}\".\n",
                           group.describe(victim.rank), victim.waits_in);
-    text += "\n";
+    text += '\n';
   }
   text += list_stacks(host, stacks);
   for (const Attendance& attendance : host.servers)

@@ -90,7 +90,7 @@ const Enrolled& widest_around(const Enrolled& part) {
     if (other.owner == part.owner && other.group().size() > (widest ? widest->group().size() : 0) &&
         other.group().size() >= part.group().size() && contains(other.group(), part.group()))
       widest = &other;
-  return widest != nullptr ? *widest : part;
+  return *widest;  // `part` is one of them
 }
 
 Reports ask(const Group& group, std::span<const int> ranks, const std::string& last_timing = {}) {
