@@ -174,8 +174,11 @@ std::string Sweeper::transports() {
   std::string lines;
   for (const std::string& name : names) lines += name + "\n";
   lines.resize(kLongestTransports, '\n');
-  std::string all(lines.size() * referee_->size(), '\n');
-  referee_->all_gather({lines.data(), lines.size(), DataType::uint8}, {all.data(), all.size(), DataType::uint8});
+  // Not an all_gather, which would show in the log beside the one that is measured.
+  std::string all(lines.size() * referee_->size(), '\0');
+  all.replace(lines.size() * referee_->rank(), lines.size(), lines);
+  const Output bytes(all.data(), all.size(), DataType::uint8);
+  referee_->all_reduce(bytes, bytes, Op::bit_or);
 
   std::istringstream stream(all);
   for (std::string name; std::getline(stream, name);) names.insert(name);

@@ -41,7 +41,8 @@ Cost one_way_cost(const Pricing& call, Round hop) {
   for (const Level level : kAllLevels) {
     if (!call.shape().has(level)) continue;
     hop.reach = level;
-    hop.peers = edges_leaving(call.shape().ranks_in(level), call.shape().ranks);
+    const std::int64_t members = level < Level::host ? call.shape().ranks_per_host : call.shape().ranks;
+    hop.peers = edges_leaving(call.shape().ranks_in(level), members);
     if (hop.peers > 0) cost = at_once(cost, call.round(hop));
   }
   return cost;
