@@ -49,12 +49,16 @@ def run_example(name, *arguments):
 
 @needs_torch("2.10", "shrink_group")
 def test_the_manuals_examples():
-    """They start a group, and carry on without a rank."""
-    start, carry_on = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/pytorch.md").read_text(), re.DOTALL)
+    """They start a group, reduce directly, and carry on without a rank. The ledger's needs a mesh and a model."""
+    manual = (REPOSITORY / "docs/pytorch.md").read_text()
+    start, direct, _ledger, carry_on = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
 
     def program():
         exec(start, names := {"tensor": torch.ones(3)})
         rank = dist.get_rank()
+        names |= {"hidden": torch.tensor([rank]), "scores": torch.tensor([rank]), "tensor_parallel": None}
+        exec(direct, names)
+        assert (names["hidden"].item(), names["scores"].item()) == (6, 3)
         meet_without_tutti("started")
         if rank == 3:
             os.kill(os.getpid(), signal.SIGKILL)
