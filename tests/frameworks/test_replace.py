@@ -87,7 +87,7 @@ def test_the_doctor_names_what_cannot_be_used(job):
     path = f"{job.folder}:{Path(sys.executable).parent}:{os.environ['PATH']}"
     broken = {"CXX": "no-such-compiler", "TORCH_EXTENSIONS_DIR": str(job.folder), "TUTTI_CUDA_LIBRARY": "/nowhere.so"}
     with_adapter = """
-        cd "$SCRATCH" && mkdir -p dev/infiniband && touch dev/null dev/urandom
+        cd "$SCRATCH" && mkdir -p dev/infiniband && touch dev/null dev/urandom dev/infiniband/uverbs0
         mount --bind /dev/null dev/null && mount --bind /dev/urandom dev/urandom && mount --rbind dev /dev
         exec "$0" doctor -n 1
     """
