@@ -8,7 +8,7 @@
 
 namespace tutti::cli {
 
-int run_job(const Job& job) {
+int run_job(const JobCommand& job) {
   const bool asked = !job.ranks_flag.empty();
   const int ranks = asked ? parse_integer("-n", job.ranks_flag, 1, kMostLocalRanks) : job.default_ranks;
   const Launcher launcher = detect_launcher();

@@ -13,7 +13,7 @@ namespace tutti::cli {
 
 inline constexpr std::string_view kRanksHelp = "Start this many ranks on this host, unless a launcher has";
 
-struct Job {
+struct JobCommand {
   std::string_view ranks_flag;  // the text of -n, which may be empty
   int default_ranks = 2;
   /// Runs on every rank, and returns its exit code.
@@ -22,7 +22,7 @@ struct Job {
   std::function<void(const Shape& shape)> prepare = [](const Shape& /*shape*/) {};
 };
 
-int run_job(const Job& job);
+int run_job(const JobCommand& job);
 
 /// With the levels on which the group runs its algorithms.
 Topology topology_of(const Communicator& group);

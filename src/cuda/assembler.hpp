@@ -62,7 +62,7 @@ class Assembly {
   void lay_out();
 
   Launch launch_;
-  std::vector<Task> tasks_;
+  std::vector<KernelTask> tasks_;
   std::vector<Port> ports_;
   std::vector<Operand> operands_;
   std::vector<Dependency> dependencies_;

@@ -107,7 +107,7 @@ class Leader {
   /// After the tile was folded.
   TUTTI_ANYWHERE void announce() {
     if (load_relaxed(board_.failed) != 0) return;
-    Task& task = program_.tasks[own_.running];
+    KernelTask& task = program_.tasks[own_.running];
     ++task.done;
     const bool turn_over = task.done == task.tiles || task.done % kTurnTiles == 0;
     for (std::uint32_t index = task.operands.count; index-- > 0;) {  // sends first: peers wait for those
@@ -156,7 +156,7 @@ class Leader {
     return false;
   }
 
-  TUTTI_ANYWHERE Word fingerprint(const Task& task) const {
+  TUTTI_ANYWHERE Word fingerprint(const KernelTask& task) const {
     return task.fingerprint + (launch_.collective ? board_.number * (kNumberBits + 1) : 0);
   }
 
@@ -191,7 +191,7 @@ class Leader {
 
   TUTTI_ANYWHERE bool may_run(std::uint32_t index) const {
     if (is_finished(index)) return false;
-    const Task& task = program_.tasks[index];
+    const KernelTask& task = program_.tasks[index];
     for (std::uint32_t i = 0; i < task.dependencies.count; ++i) {
       const Dependency& dependency = program_.dependencies[task.dependencies.first + i];
       if (program_.tasks[dependency.task].done + dependency.lag <= task.done && !is_finished(dependency.task))
@@ -204,7 +204,7 @@ class Leader {
     return true;
   }
 
-  TUTTI_ANYWHERE bool ports_are_ready(const Task& task) const {
+  TUTTI_ANYWHERE bool ports_are_ready(const KernelTask& task) const {
     for (std::uint32_t i = 0; i < task.operands.count; ++i) {
       const Operand& operand = program_.operands[task.operands.first + i];
       if (operand.kind == Operand::Kind::port && !is_ready(operand.port, task)) return false;
@@ -222,7 +222,7 @@ class Leader {
     return true;
   }
 
-  TUTTI_ANYWHERE bool is_ready(std::uint32_t index, const Task& task) const {
+  TUTTI_ANYWHERE bool is_ready(std::uint32_t index, const KernelTask& task) const {
     Port& port = program_.ports[index];
     End& end = program_.ends[index];
     if (!has_its_pipe(port, end)) return false;
@@ -234,7 +234,7 @@ class Leader {
     return false;
   }
 
-  TUTTI_ANYWHERE void put_on_board(const Task& task) {
+  TUTTI_ANYWHERE void put_on_board(const KernelTask& task) {
     const Word offset = task.done * launch_.tile + Word{block_.channel()} * task.slice;
     const auto bytes =
         static_cast<std::uint32_t>(offset < task.bytes ? lesser<Word>(task.slice, task.bytes - offset) : 0);
@@ -319,7 +319,7 @@ TUTTI_ANYWHERE void run_channel(const Launch& launch, const Block& block, Board&
       port.relayed = port.outbound = false;  // so that it has nothing to drain
   }
   for (std::uint32_t index = block.thread(); index < contents.task_count; index += block.threads())
-    if (Task& task = program.tasks[index]; channel >= task.channels) task.done = task.tiles;
+    if (KernelTask& task = program.tasks[index]; channel >= task.channels) task.done = task.tiles;
   for (std::uint32_t idle = launch.channels + block.thread(); channel == 0 && idle < kMostChannels;
        idle += block.threads())
     launch.counters[idle].launches = board.number;

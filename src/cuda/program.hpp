@@ -55,7 +55,7 @@ struct Dependency {
   std::uint32_t lag = 0;
 };
 
-struct Task {
+struct KernelTask {
   Word bytes = 0;
   Word tiles = 1;
   Word done = 0;
@@ -101,14 +101,14 @@ struct Contents {
 
 struct Program {
   TUTTI_ANYWHERE Program(std::byte* start, const Contents& contents)
-      : tasks(reinterpret_cast<Task*>(start)),
+      : tasks(reinterpret_cast<KernelTask*>(start)),
         ports(reinterpret_cast<Port*>(start + contents.ports)),
         operands(reinterpret_cast<Operand*>(start + contents.operands)),
         dependencies(reinterpret_cast<Dependency*>(start + contents.dependencies)),
         users(reinterpret_cast<std::uint32_t*>(start + contents.users)),
         ends(reinterpret_cast<End*>(start + contents.bytes)) {}
 
-  Task* tasks;
+  KernelTask* tasks;
   Port* ports;
   Operand* operands;
   Dependency* dependencies;

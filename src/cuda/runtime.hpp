@@ -89,8 +89,8 @@ class Runtime {
 using MakeRuntime = Runtime* (*)(std::size_t layout);
 inline constexpr const char* kMakeRuntime = "tutti_cuda_runtime";
 /// Tells a library from another build. The first term counts changes that leave the sizes alone.
-inline constexpr std::size_t kLayout =
-    (std::size_t{2} << 56) + (sizeof(Launch) << 40) + (sizeof(Task) << 28) + (sizeof(Port) << 20) + sizeof(Mailbox);
+inline constexpr std::size_t kLayout = (std::size_t{2} << 56) + (sizeof(Launch) << 40) + (sizeof(KernelTask) << 28) +
+                                       (sizeof(Port) << 20) + sizeof(Mailbox);
 
 /// Loads the library on first use. Refuses, with the cause, if there is none or it finds no GPU.
 Runtime& runtime();

@@ -13,7 +13,7 @@ constexpr double kBucketBytes = 25 << 20;  // what PyTorch's DDP puts in one all
 /// Lists the calls that one rank of a stage makes along each axis.
 class Calls {
  public:
-  Calls(const Job& job, const Layout& layout, const Stage& stage)
+  Calls(const TrainingJob& job, const Layout& layout, const Stage& stage)
       : job_(job),
         layout_(layout),
         stage_(stage),
@@ -131,7 +131,7 @@ class Calls {
     sum_gradients(held_.total());
   }
 
-  const Job& job_;
+  const TrainingJob& job_;
   const Layout& layout_;
   const Stage& stage_;
   Parameters held_;

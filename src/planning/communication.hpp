@@ -41,7 +41,7 @@ struct Transfer {
 /// Prices calls by the cost model. It remembers groups and prices, since a search asks for the same ones many times.
 class Network {
  public:
-  explicit Network(const Job& job) : job_(job), everyone_(job.hardware.cluster.topology()) {}
+  explicit Network(const TrainingJob& job) : job_(job), everyone_(job.hardware.cluster.topology()) {}
 
   /// Those of a rank in the stage that `compute` is about.
   std::vector<Transfer> transfers_of(const Layout& layout, const Compute& compute);
@@ -65,7 +65,7 @@ class Network {
   Price price_of_one_call(const Transfer& transfer, const Topology& group) const;
   void price(Transfer& transfer, Group& group) const;
 
-  const Job& job_;
+  const TrainingJob& job_;
   Topology everyone_;
   std::map<std::pair<int, int>, Group> groups_;  // by size and stride
 };

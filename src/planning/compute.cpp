@@ -32,7 +32,7 @@ struct Passes {
 /// The kernels of one micro-batch on one rank.
 class Kernels {
  public:
-  Kernels(const Job& job, const Layout& layout)
+  Kernels(const TrainingJob& job, const Layout& layout)
       : job_(job),
         model_(job.model),
         layout_(layout),
@@ -121,7 +121,7 @@ class Kernels {
     return attention_ + rest.recomputed_if(layout_.recompute == Recompute::full);
   }
 
-  const Job& job_;
+  const TrainingJob& job_;
   const Transformer& model_;
   const Layout& layout_;
   double tp_;
@@ -147,7 +147,7 @@ Compute measured(Seconds total, const Layout& layout, const Stage& stage) {
 
 }  // namespace
 
-Compute compute_of(const Job& job, const Layout& layout) {
+Compute compute_of(const TrainingJob& job, const Layout& layout) {
   const std::vector<Stage> stages = critical_stages(job.model, layout.along(Strategy::pp));
   if (job.compute || !job.knows_compute()) {
     const auto size = [&](const Stage& stage) { return layout.parameters(job, stage).total(); };

@@ -5,7 +5,8 @@
 
 namespace tutti::planning {
 
-/// The times are those of the slowest stage, for all micro-batches together. All are 0 unless Job::knows_compute().
+/// The times are those of the slowest stage, for all micro-batches together. All are 0 unless
+/// TrainingJob::knows_compute().
 struct Compute {
   Stage stage{};
   Seconds forward{};
@@ -19,6 +20,6 @@ struct Compute {
   Seconds total() const { return forward + backward + optimizer; }
 };
 
-Compute compute_of(const Job& job, const Layout& layout);
+Compute compute_of(const TrainingJob& job, const Layout& layout);
 
 }  // namespace tutti::planning

@@ -39,7 +39,7 @@ Json json_of(const Memory& memory) {
           {"buffers", integer(memory.buffers)}};
 }
 
-Json json_of(const Job& job, const Step& step) {
+Json json_of(const TrainingJob& job, const Step& step) {
   const Layout& layout = step.layout;
   const bool is_timed = job.knows_compute();
   const std::optional<bool> fits = step.memory.fits(job.hardware.device);
@@ -71,7 +71,7 @@ Json json_of(const Job& job, const Step& step) {
 }  // namespace
 
 std::string to_json(const Report& report) {
-  const Job& job = report.job;
+  const TrainingJob& job = report.job;
   const Step& best = report.best();
   const double parameters = parameters_of(job.model);
   Json json = {{"version", kJsonVersion},

@@ -42,7 +42,7 @@ void add_axis(Mesh& mesh, Axis axis) {
   mesh.push_back(axis);
 }
 
-std::optional<std::string> flaw_in_pipeline(const Job& job, const Layout& layout) {
+std::optional<std::string> flaw_in_pipeline(const TrainingJob& job, const Layout& layout) {
   const double layers = job.model.layers;
   const int stages = layout.along(Strategy::pp);
   if (layers < stages) return fmt::format("{} layers cannot fill {} pipeline stages.", layers, stages);
@@ -57,7 +57,7 @@ std::optional<std::string> flaw_in_pipeline(const Job& job, const Layout& layout
   return std::nullopt;
 }
 
-std::optional<std::string> flaw_in_attention(const Job& job, const Layout& layout) {
+std::optional<std::string> flaw_in_attention(const TrainingJob& job, const Layout& layout) {
   const Attention& attention = job.model.attention;
   const int ranks = layout.along(Strategy::tp) * layout.along(Strategy::ulysses);
   const std::string_view who = layout.along(Strategy::ulysses) == 1 ? "tp"
@@ -95,7 +95,7 @@ int Layout::ranks() const { return data_ranks() * context_ranks() * along(Strate
 
 // Where context or expert ranks sum their copies of a shard, each may as well update a part of it between the two
 // halves of that all_reduce. Megatron's distributed optimizer does so.
-double Layout::parameters_to_update(const Job& job, const Stage& stage) const {
+double Layout::parameters_to_update(const TrainingJob& job, const Stage& stage) const {
   const Parameters held = parameters(job, stage);
   const auto is_zero = [](const Axis& axis) {
     return axis.strategy == Strategy::zero1 || axis.strategy == Strategy::zero2;
@@ -104,7 +104,7 @@ double Layout::parameters_to_update(const Job& job, const Stage& stage) const {
   return (held.dense / along(Strategy::moe) + held.routed) / (shards() * context_ranks());
 }
 
-std::optional<std::string> flaw_in(const Job& job, const Layout& layout) {
+std::optional<std::string> flaw_in(const TrainingJob& job, const Layout& layout) {
   const Transformer& model = job.model;
   if (auto flaw = flaw_in_pipeline(job, layout)) return flaw;
   if (const int ranks = layout.along(Strategy::moe); ranks > 1) {

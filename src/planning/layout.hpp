@@ -37,7 +37,7 @@ constexpr bool shards(Strategy strategy) {
 }
 
 /// All that is the same in every layout.
-struct Job {
+struct TrainingJob {
   Transformer model;
   Hardware hardware;
   double sequence = 1;       // tokens
@@ -88,19 +88,19 @@ struct Layout {
   double global_batch() const { return micro_batch_size * micro_batches * data_ranks(); }
 
   /// Those of one micro-batch on one rank, and the share of them that it has between tp's matrices.
-  double tokens(const Job& job) const { return micro_batch_size * job.sequence / context_ranks(); }
+  double tokens(const TrainingJob& job) const { return micro_batch_size * job.sequence / context_ranks(); }
   double share_between_matrices() const { return sequence_parallel ? 1.0 / along(Strategy::tp) : 1; }
-  Parameters parameters(const Job& job, const Stage& stage) const {
+  Parameters parameters(const TrainingJob& job, const Stage& stage) const {
     return parameters_of(job.model, stage, along(Strategy::tp), along(Strategy::moe));
   }
   /// Those of them whose optimizer state this rank holds.
-  double parameters_to_update(const Job& job, const Stage& stage) const;
+  double parameters_to_update(const TrainingJob& job, const Stage& stage) const;
 };
 
 inline bool divides(double divisor, double number) { return std::fmod(number, divisor) == 0; }
 
 /// Why the job cannot run in this layout, however much memory there is.
-std::optional<std::string> flaw_in(const Job& job, const Layout& layout);
+std::optional<std::string> flaw_in(const TrainingJob& job, const Layout& layout);
 
 /// A mesh as the user typed it, as in "tp=8,pp=4,dp".
 class Mix {

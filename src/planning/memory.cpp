@@ -22,7 +22,7 @@ struct Saved {
   double recomputed(Recompute recompute) const { return kept(Recompute::none) - kept(recompute); }
 };
 
-Saved saved_by(const Job& job, const Layout& layout, const Layer& layer) {
+Saved saved_by(const TrainingJob& job, const Layout& layout, const Layer& layer) {
   const Transformer& model = job.model;
   const Attention& attention = model.attention;
   const double element = job.element_bytes;
@@ -52,7 +52,7 @@ double in_flight(const Layout& layout, const Stage& stage) {
   return std::min(layout.micro_batches, runs == 1 ? later + 1 : (2 * later + (runs - 1) * stages + 1) / runs);
 }
 
-double activations_of(const Job& job, const Layout& layout, const Stage& stage) {
+double activations_of(const TrainingJob& job, const Layout& layout, const Stage& stage) {
   const Transformer& model = job.model;
   const Saved dense = stage.dense_layers > 0 ? saved_by(job, layout, model.dense) : Saved{};
   const Saved sparse = stage.sparse_layers > 0 ? saved_by(job, layout, model.sparse) : Saved{};
@@ -64,14 +64,14 @@ double activations_of(const Job& job, const Layout& layout, const Stage& stage) 
 }
 
 /// The parameters of the stage's largest layer or table.
-double largest_unit(const Job& job, const Layout& layout, const Stage& stage) {
+double largest_unit(const TrainingJob& job, const Layout& layout, const Stage& stage) {
   const auto size = [&](const Stage& unit) { return layout.parameters(job, unit).total(); };
   return std::max({size({.dense_layers = std::min(1.0, stage.dense_layers)}),
                    size({.sparse_layers = std::min(1.0, stage.sparse_layers)}),
                    size({.has_embedding = stage.has_embedding}), size({.has_head = stage.has_head})});
 }
 
-Memory memory_of(const Job& job, const Layout& layout, const Stage& stage) {
+Memory memory_of(const TrainingJob& job, const Layout& layout, const Stage& stage) {
   const double parameters = layout.parameters(job, stage).total();
   const int parameter_shards = layout.along(Strategy::fsdp);
   const int gradient_shards = parameter_shards * layout.along(Strategy::zero2);
@@ -88,7 +88,7 @@ Memory memory_of(const Job& job, const Layout& layout, const Stage& stage) {
 
 }  // namespace
 
-Memory memory_of(const Job& job, const Layout& layout) {
+Memory memory_of(const TrainingJob& job, const Layout& layout) {
   Memory most;
   for (const Stage& stage : critical_stages(job.model, layout.along(Strategy::pp)))
     if (const Memory memory = memory_of(job, layout, stage); memory.total() > most.total()) most = memory;

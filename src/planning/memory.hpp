@@ -23,6 +23,6 @@ struct Memory {
 };
 
 /// Of the rank that needs most.
-Memory memory_of(const Job& job, const Layout& layout);
+Memory memory_of(const TrainingJob& job, const Layout& layout);
 
 }  // namespace tutti::planning

@@ -144,17 +144,18 @@ double sequence_from(const TextOptions& options, const Transformer& model, const
   return model.learned_positions > 0 ? std::min(model.learned_positions, kUsualSequence) : kUsualSequence;
 }
 
-Job job_from(const TextOptions& options, Hardware hardware, const Mesh& mesh, const Constraints& fixed) {
+TrainingJob job_from(const TextOptions& options, Hardware hardware, const Mesh& mesh, const Constraints& fixed) {
   const DataType type = parse_option(options, "dtype", parse_data_type).value_or(DataType::bfloat16);
-  Job job{.model = model_from(options, mesh),
-          .hardware = std::move(hardware),
-          .element_bytes = static_cast<double>(size_of(type)),
-          .gradient_bytes =
-              static_cast<double>(size_of(parse_option(options, "gradient-dtype", parse_data_type).value_or(type))),
-          .attention = choice<AttentionKernel>(options, "attention", kAttentionNames).value_or(AttentionKernel::flash),
-          .tp_overlap = is_given(options, "tp-overlap"),
-          .algorithm = parse_option(options, "algorithm", parse_algorithm).value_or(""),
-          .compute = parse_option(options, "compute", [](auto text) { return parse_time(text); })};
+  TrainingJob job{
+      .model = model_from(options, mesh),
+      .hardware = std::move(hardware),
+      .element_bytes = static_cast<double>(size_of(type)),
+      .gradient_bytes =
+          static_cast<double>(size_of(parse_option(options, "gradient-dtype", parse_data_type).value_or(type))),
+      .attention = choice<AttentionKernel>(options, "attention", kAttentionNames).value_or(AttentionKernel::flash),
+      .tp_overlap = is_given(options, "tp-overlap"),
+      .algorithm = parse_option(options, "algorithm", parse_algorithm).value_or(""),
+      .compute = parse_option(options, "compute", [](auto text) { return parse_time(text); })};
   job.sequence = sequence_from(options, job.model, fixed);
   if (job.compute == Seconds{}) job.compute.reset();
   if (job.hardware.device.flops > 0 && job.model.sparse_layers == 0)
@@ -184,7 +185,7 @@ double micro_batches_from(const TextOptions& options, const Layout& layout, std:
   return *global_batch / at_once;
 }
 
-Step explain_one(const Job& job, const Mesh& mesh, const Constraints& fixed, const TextOptions& options,
+Step explain_one(const TrainingJob& job, const Mesh& mesh, const Constraints& fixed, const TextOptions& options,
                  Network& network) {
   refuse_any(options, {"top"}, "goes with a search. Leave it out, or the strategy.");
   Layout layout{.mesh = mesh,
@@ -208,7 +209,7 @@ void check_device_for_search(const TextOptions& options) {
         "devices' memory and speed, as in --cluster dgx-h100 or --device h100.");
 }
 
-Ranking search_all(const Job& job, const Constraints& fixed, const TextOptions& options, Network& network) {
+Ranking search_all(const TrainingJob& job, const Constraints& fixed, const TextOptions& options, Network& network) {
   refuse_any(options, {"tokens", "micro-batches", "compute"}, "depends on the layout, so it goes with a strategy.");
   if (!fixed.global_batch)
     refuse("a search compares steps of one size. Give it in sequences, as in --global-batch 512.");
@@ -231,7 +232,7 @@ std::string tutti::plan(std::string_view strategies, TextOptions flags) {
   Hardware hardware =
       describe_hardware(flags, mix.ranks(), mix.has_hsdp() ? std::optional(kHybridHosts) : std::nullopt);
   const Mesh mesh = mix.on(hardware.cluster.shape);
-  const Job job = job_from(flags, std::move(hardware), mesh, fixed);
+  const TrainingJob job = job_from(flags, std::move(hardware), mesh, fixed);
 
   Network network(job);
   const Report report{

@@ -8,7 +8,7 @@
 namespace tutti::planning {
 
 struct Report {
-  const Job& job;
+  const TrainingJob& job;
   const Network& network;
   /// For a strategy that the user named, its one step and no count of meshes.
   Ranking ranking;

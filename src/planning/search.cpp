@@ -41,7 +41,7 @@ bool is_better(const Step& step, const Step& other) {
 /// Axes lie in the order tp, context, experts, data, pipeline: the more one sends, the nearer its ranks are.
 class Search {
  public:
-  Search(const Job& job, const Constraints& fixed, std::size_t rows, Network& network)
+  Search(const TrainingJob& job, const Constraints& fixed, std::size_t rows, Network& network)
       : job_(job),
         fixed_(fixed),
         rows_(rows),
@@ -190,7 +190,7 @@ class Search {
     if (!best || is_better(step, *best)) best = std::move(step);
   }
 
-  const Job& job_;
+  const TrainingJob& job_;
   const Constraints& fixed_;
   std::size_t rows_;
   Network& network_;
@@ -204,7 +204,7 @@ class Search {
 
 }  // namespace
 
-Ranking search(const Job& job, const Constraints& constraints, std::size_t rows, Network& network) {
+Ranking search(const TrainingJob& job, const Constraints& constraints, std::size_t rows, Network& network) {
   return Search(job, constraints, rows, network).run();
 }
 

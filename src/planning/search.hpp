@@ -27,6 +27,6 @@ struct Ranking {
 
 /// Needs the global batch and all of the device's figures. Leaves ranks idle only if nothing that uses all of them
 /// fits, and refuses if nothing fits at all.
-Ranking search(const Job& job, const Constraints& constraints, std::size_t rows, Network& network);
+Ranking search(const TrainingJob& job, const Constraints& constraints, std::size_t rows, Network& network);
 
 }  // namespace tutti::planning

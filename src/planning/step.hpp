@@ -31,9 +31,11 @@ struct Step {
   }
 
   Seconds time() const { return compute + bubble + exposed(); }
-  double tokens_per_second(const Job& job) const { return layout.global_batch() * job.sequence / time().count(); }
+  double tokens_per_second(const TrainingJob& job) const {
+    return layout.global_batch() * job.sequence / time().count();
+  }
   /// Model FLOPs utilization: the arithmetic that the model needs, as a share of the devices' peak.
-  double mfu(const Job& job) const {
+  double mfu(const TrainingJob& job) const {
     return tokens_per_second(job) * flops_per_token(job.model, job.sequence) / (layout.ranks() * job.peak_flops());
   }
 };

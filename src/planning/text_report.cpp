@@ -12,13 +12,13 @@ constexpr double kTie = 1e-4;  // of a step's time
 
 std::string count_of(double count, std::string_view noun) { return tutti::count_of(std::llround(count), noun); }
 
-std::string ranks_and_hosts(const Job& job) {
+std::string ranks_and_hosts(const TrainingJob& job) {
   const Shape& shape = job.hardware.cluster.shape;
   return fmt::format("{} on {}", tutti::count_of(shape.ranks, "rank"),
                      shape.hosts == 1 ? "one host" : fmt::format("{} hosts of {}", shape.hosts, shape.ranks_per_host));
 }
 
-std::string describe_model(const Job& job) {
+std::string describe_model(const TrainingJob& job) {
   const Transformer& model = job.model;
   const double parameters = parameters_of(model);
   std::string text = fmt::format(
@@ -28,7 +28,7 @@ std::string describe_model(const Job& job) {
   return text + "\n";
 }
 
-std::string describe_hardware(const Job& job) {
+std::string describe_hardware(const TrainingJob& job) {
   const Device& device = job.hardware.device;
   std::string figures = device.memory > 0 ? ", " + format_bytes(device.memory) : "";
   if (device.flops > 0)
@@ -38,7 +38,7 @@ std::string describe_hardware(const Job& job) {
          describe(job.hardware.cluster);
 }
 
-std::string describe_batch(const Job& job, const Layout& layout) {
+std::string describe_batch(const TrainingJob& job, const Layout& layout) {
   std::string text = fmt::format("  batch          {} x {} tokens, of {} in all\n", layout.micro_batches,
                                  layout.micro_batch_size * job.sequence, count_of(layout.global_batch(), "sequence"));
   text += fmt::format("  settings       {} attention, recompute {}", name(job.attention), name(layout.recompute));
@@ -50,7 +50,7 @@ std::string describe_batch(const Job& job, const Layout& layout) {
 
 std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
 
-std::string transfer_table(const Job& job, const Step& step) {
+std::string transfer_table(const TrainingJob& job, const Step& step) {
   const auto hidden = [&](Seconds time) { return job.knows_compute() ? format_time(time) : "-"; };
   std::string text = fmt::format(kTransferRow, "group", "primitive", "moves", "calls", "each", "algorithm", "tier",
                                  "sent/rank", "time", "hidden");
@@ -75,7 +75,7 @@ std::string waits_across_hosts(const Report& report) {
   return text;
 }
 
-std::string verdict_on_time(const Job& job, const Step& step) {
+std::string verdict_on_time(const TrainingJob& job, const Step& step) {
   if (!job.knows_compute()) return "Give --cluster, --device or --compute to see how long a step takes.\n";
   const std::string bubble =
       step.bubble > Seconds{} ? fmt::format(". The pipeline's bubble adds {}", format_time(step.bubble)) : "";
@@ -87,7 +87,7 @@ std::string verdict_on_time(const Job& job, const Step& step) {
                             percent(step.mfu(job)));
 }
 
-std::string verdict_on_memory(const Job& job, const Step& step) {
+std::string verdict_on_memory(const TrainingJob& job, const Step& step) {
   const Memory& memory = step.memory;
   const Device& device = job.hardware.device;
   const std::string text = fmt::format(
@@ -108,7 +108,7 @@ std::string verdict_on_memory(const Job& job, const Step& step) {
 }
 
 std::string one_layout(const Report& report) {
-  const Job& job = report.job;
+  const TrainingJob& job = report.job;
   const Step& step = report.best();
   return fmt::format("One step of {}: {}\n", label(step.layout.mesh), ranks_and_hosts(job)) + describe_model(job) +
          describe_batch(job, step.layout) + describe_hardware(job) + "\n" + transfer_table(job, step) + "\n" +
@@ -147,7 +147,7 @@ std::string arguments_for(const Report& report) {
 }
 
 std::string all_layouts(const Report& report) {
-  const Job& job = report.job;
+  const TrainingJob& job = report.job;
   const Layout& best = report.best().layout;
   std::string text = fmt::format("The fastest layouts of {}\n", ranks_and_hosts(job)) + describe_model(job) +
                      fmt::format("  batch          {} of {} tokens, with {} attention\n",

@@ -59,7 +59,7 @@ inline std::size_t execute(Launch launch, Memory& memory, int device, std::uint3
                                 : launch.inline_program;
   std::vector<Vector> words(start, start + contents.bytes / kVectorBytes);
   const Program program(reinterpret_cast<std::byte*>(words.data()), contents);
-  for (const Task& task : std::span(program.tasks, contents.task_count))
+  for (const KernelTask& task : std::span(program.tasks, contents.task_count))
     for (Operand& operand : std::span(program.operands + task.operands.first, task.operands.count))
       if (operand.kind != Operand::Kind::port && task.bytes > 0) operand.base = memory.reach(operand.base, device);
   std::vector<Cell> nowhere(loses_peer_writes ? launch.geometry.inbox_bytes() / sizeof(Cell) + 1 : 0);
