@@ -19,13 +19,13 @@ class SharedAllocator : public c10::Allocator {
 
   /// For tensors that were asked for as shared. Both allocators live for ever, as storages point to them.
   static SharedAllocator& for_all() {
-    static auto* const allocator = new SharedAllocator(1);
+    static auto* const allocator = new SharedAllocator(1, WhenFull::fail);
     return *allocator;
   }
 
   /// Makes torch's own CPU allocator share large tensors, or stop doing so.
   static void share_large_tensors(bool enabled) {
-    static auto* const allocator = new SharedAllocator(kLarge);
+    static auto* const allocator = new SharedAllocator(kLarge, WhenFull::fall_back);
     c10::SetCPUAllocator(enabled ? allocator : &ordinary());
   }
 
@@ -43,14 +43,16 @@ class SharedAllocator : public c10::Allocator {
   void copy_data(void* to, const void* from, std::size_t bytes) const override { default_copy_data(to, from, bytes); }
 
  private:
-  explicit SharedAllocator(std::size_t smallest) : smallest_(smallest) { ordinary(); }
+  enum class WhenFull { fail, fall_back };
 
-  /// Null if the heap is full and nobody asked for this tensor to be shared.
+  SharedAllocator(std::size_t smallest, WhenFull when_full) : smallest_(smallest), when_full_(when_full) { ordinary(); }
+
+  /// Null to fall back.
   void* from_heap(std::size_t bytes) const {
     try {
       return tutti::allocate(bytes);
     } catch (const SystemError&) {
-      if (smallest_ == kLarge) return nullptr;
+      if (when_full_ == WhenFull::fall_back) return nullptr;
       throw;
     }
   }
@@ -67,6 +69,7 @@ class SharedAllocator : public c10::Allocator {
   }
 
   const std::size_t smallest_;
+  const WhenFull when_full_;
 };
 
 inline at::Tensor shared_empty(at::IntArrayRef shape, at::ScalarType type) {
