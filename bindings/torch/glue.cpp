@@ -41,13 +41,15 @@ c10::intrusive_ptr<Backend> backend_of(const GroupPointer& group) {
 /// Meets the other ranks through the store of `carrier`, and leaves the new backend in it. If they are a part of
 /// `world`, Tutti serves that, and `world_ranks` says which they are, they know each other already.
 void connect(const GroupPointer& carrier, const std::string& name, std::int64_t timeout_ms, bool meet_later,
-             const std::optional<GroupPointer>& world, const std::vector<std::int64_t>& world_ranks) {
+             const std::optional<GroupPointer>& world, const std::vector<std::int64_t>& world_ranks,
+             bool settings_changed) {
   set_interrupt_check(signal_raised);
   Rendezvous rendezvous{.store = StoreAccess::of(*carrier),
                         .name = name,
                         .rank = carrier->getRank(),
                         .size = carrier->getSize(),
-                        .timeout = std::chrono::milliseconds(timeout_ms)};
+                        .timeout = std::chrono::milliseconds(timeout_ms),
+                        .settings_changed = settings_changed};
   if (world) {
     rendezvous.job_rank = (*world)->getRank();
     rendezvous.ranks_in_parent.assign(world_ranks.begin(), world_ranks.end());

@@ -6,6 +6,8 @@
 #include <tutti/init.hpp>
 
 #include <algorithm>
+#include <array>
+#include <cstdint>
 #include <cstdlib>
 #include <string>
 #include <thread>
@@ -51,17 +53,31 @@ struct Rendezvous {
   /// A group whose ranks include these, and which they are. They then need not meet again.
   std::shared_ptr<Communicator> parent{};
   std::vector<int> ranks_in_parent{};
+  bool settings_changed = false;  // since the parent was made, so they must meet again after all
 
   /// Torch passes a timeout whether or not the user gave one. Its default must not win over the user's setting.
   bool sets_timeout() const { return timeout != kBackendDefaultTimeout || std::getenv("TUTTI_TIMEOUT") == nullptr; }
 };
+
+/// A rank whose settings have not changed would never come to meet. It uses `part`, and its first call there differs
+/// from this one, which no program makes.
+inline void check_that_all_meet_again(Communicator& part) try {
+  std::array<std::uint8_t, 3> nothing{};
+  part.all_reduce(nothing, nothing, Op::bit_xor);
+} catch (const Mismatch& mismatch) {
+  throw Mismatch(std::string("new_group: this rank has changed a TUTTI_* setting since init_process_group, and some "
+                             "rank has not. Change it on all ranks.\n") +
+                     mismatch.what(),
+                 mismatch.ranks());
+}
 
 inline Communicator meet(const Rendezvous& rendezvous) {
   const ReleaseGil released;
   if (rendezvous.parent) {
     Communicator part = rendezvous.parent->subgroup(rendezvous.ranks_in_parent, rendezvous.name);
     if (rendezvous.sets_timeout()) part.set_timeout(rendezvous.timeout);
-    return part;
+    if (!rendezvous.settings_changed) return part;
+    check_that_all_meet_again(part);
   }
   Options options{.rank = rendezvous.rank,
                   .size = rendezvous.size,

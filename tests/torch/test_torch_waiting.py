@@ -127,6 +127,16 @@ def test_a_subgroup_made_under_other_settings_has_those():
 
 
 @on_ranks
+def test_a_setting_that_only_one_rank_changes_before_a_subgroup_is_a_mismatch():
+    if dist.get_rank() == 2:
+        os.environ["TUTTI_COMPRESSION"] = "int8"
+    told = r"has changed a TUTTI_\* setting" if dist.get_rank() == 2 else "the ranks disagree"
+    with pytest.raises(dist.DistBackendError, match=told):
+        dist.all_reduce(torch.ones(4), group=dist.new_group())
+    meet_without_tutti("told")
+
+
+@on_ranks
 def test_a_work_knows_its_number_and_its_duration():
     world = dist.group.WORLD
     world._enable_collectives_timing()

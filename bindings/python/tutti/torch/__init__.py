@@ -150,8 +150,8 @@ def _create_backend(options: Any, _backend_options: object) -> Any:
     world = _boxed(None) if ranks and dist.is_initialized() else None
     if not dist.is_initialized():
         _settings_of_world[:] = _settings()
-    ranks = ranks if _settings() == _settings_of_world else []  # with settings of its own, it must meet afresh
-    _glue.connect(carrier.boxed(), name, _milliseconds(options.timeout), meet_later, world, ranks)
+    changed = _settings() != _settings_of_world
+    _glue.connect(carrier.boxed(), name, _milliseconds(options.timeout), meet_later, world, ranks, changed)
     return carrier._get_backend(torch.device("cpu"))
 
 
