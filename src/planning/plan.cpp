@@ -180,8 +180,8 @@ double micro_batches_from(const TextOptions& options, const Layout& layout, std:
         "Make it a multiple of {}.",
         *global_batch, layout.data_ranks(), layout.micro_batch_size, at_once);
   if (typed && *typed != *global_batch / at_once)
-    refuse("--global-batch {} makes {} micro-batches, but --micro-batches is {}. Leave one out.", *global_batch,
-           *global_batch / at_once, *typed);
+    refuse("--micro-batches is {}, but --global-batch {} makes {}. Leave one out.", *typed, *global_batch,
+           *global_batch / at_once);
   return *global_batch / at_once;
 }
 

@@ -55,8 +55,9 @@ class Search {
       for (const Mesh& inner : inner_meshes())
         for (int stages = 1; stages <= std::min<double>(job_.model.layers, kMostStages); ++stages)
           try_split(inner, stages, may_idle);
-      if (!ranking_.steps.empty()) return ranking_;
+      if (!ranking_.steps.empty()) to_beat_ = ranking_.steps.front().time();
     }
+    if (!ranking_.steps.empty()) return ranking_;
     if (!smallest_)
       refuse("no layout of up to {} ranks can run a global batch of {} with these flags.{}", ranks_, batch_,
              flaw_.empty() ? "" : " In the last that was tried, " + flaw_);
@@ -127,7 +128,7 @@ class Search {
       const Mesh mesh = with(data, Strategy::pp, stages);
       try_mesh(mesh.empty() ? Mesh{{Strategy::ddp, 1}} : mesh, best);
     }
-    if (!best) return;
+    if (!best || best->time() >= to_beat_) return;
     std::vector<Step>& steps = ranking_.steps;
     steps.insert(std::ranges::upper_bound(steps, *best, is_better), *best);
     if (steps.size() > rows_) steps.pop_back();
@@ -184,7 +185,7 @@ class Search {
   void try_layout(const Layout& layout, const Memory& memory, std::optional<Step>& best) {
     const Compute compute = compute_of(job_, layout);
     const Seconds at_least = compute.total() + compute.bubble;
-    if (best && at_least > best->time()) return;
+    if (at_least > to_beat_ || (best && at_least > best->time())) return;
     if (ranking_.steps.size() == rows_ && at_least > ranking_.steps.back().time()) return;
     Step step = step_of(layout, memory, compute, network_);
     if (!best || is_better(step, *best)) best = std::move(step);
@@ -198,6 +199,7 @@ class Search {
   double batch_;
   std::vector<int> data_ranks_;  // all that the batch can be divided among
   Ranking ranking_;
+  Seconds to_beat_ = Seconds::max();                 // by a layout that leaves ranks idle
   std::optional<std::pair<Mesh, double>> smallest_;  // of those that do not fit, with its bytes
   std::string flaw_;                                 // of the latest layout that cannot run
 };
@@ -205,7 +207,10 @@ class Search {
 }  // namespace
 
 Ranking search(const TrainingJob& job, const Constraints& constraints, std::size_t rows, Network& network) {
-  return Search(job, constraints, rows, network).run();
+  Ranking ranking = Search(job, constraints, std::max<std::size_t>(rows, 2), network).run();
+  if (ranking.steps.size() > 1) ranking.runner_up = ranking.steps[1];
+  if (ranking.steps.size() > rows) ranking.steps.pop_back();
+  return ranking;
 }
 
 }  // namespace tutti::planning

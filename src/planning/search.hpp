@@ -21,12 +21,13 @@ struct Constraints {
 struct Ranking {
   /// The fastest first. Each splits the model in another way, with the data parallelism and settings that suit it best.
   std::vector<Step> steps;
-  int meshes = 0;  // that the job can run on
+  std::optional<Step> runner_up{};  // also if only one row was asked for
+  int meshes = 0;                   // that the job can run on
   int meshes_that_fit = 0;
 };
 
-/// Needs the global batch and all of the device's figures. Leaves ranks idle only if nothing that uses all of them
-/// fits, and refuses if nothing fits at all.
+/// Needs the global batch and all of the device's figures. A layout that leaves ranks idle is listed only if it beats
+/// all that use every rank. Refuses if nothing fits.
 Ranking search(const TrainingJob& job, const Constraints& constraints, std::size_t rows, Network& network);
 
 }  // namespace tutti::planning

@@ -158,9 +158,10 @@ std::string all_layouts(const Report& report) {
                       report.ranking.meshes);
   const bool idles = best.ranks() < job.hardware.cluster.shape.ranks;
   if (idles)
-    text +=
-        fmt::format("None that uses all {} ranks both divides the model and the batch, and fits. The best uses {}.\n",
-                    job.hardware.cluster.shape.ranks, best.ranks());
+    text += fmt::format("None that uses all {} ranks fits and is as fast as the best, which uses {}.\n",
+                        job.hardware.cluster.shape.ranks, best.ranks());
+  if (const Shape& shape = job.hardware.cluster.shape; shape.hosts > 1 && shape.ranks_per_host == 1)
+    text += "Each rank is taken to be a host of its own. If not, give --cluster, or --ranks-per-host and the links.\n";
   return text + fmt::format("{}\nTo see its calls, {}add: {}\n", why_the_best_wins(report),
                             idles ? fmt::format("give --ranks {} and ", best.ranks()) : "", arguments_for(report));
 }
@@ -195,9 +196,9 @@ std::vector<Saving> savings_of(const Step& best, const Step& next) {
 std::string why_the_best_wins(const Report& report) {
   const Step& best = report.best();
   const std::string winner = label(best.layout.mesh);
-  if (report.ranking.steps.size() == 1)
-    return fmt::format("{} wins: it computes for {} of its step.", winner, percent(best.compute / best.time()));
-  const Step& next = report.ranking.steps[1];
+  if (!report.ranking.runner_up)
+    return fmt::format("{} wins: no other split of the model fits on these ranks.", winner);
+  const Step& next = *report.ranking.runner_up;
   if (next.time() - best.time() < kTie * best.time())
     return fmt::format("{} wins, but {} is as fast.", winner, label(next.layout.mesh));
   const std::vector<Saving> savings = savings_of(best, next);

@@ -62,6 +62,7 @@ def test_deep_interleaving_is_tried_where_shallow_does_not_fit():
 
 def test_a_shorter_list_is_the_top_of_a_longer_one():
     assert search(top=3)["layouts"] == search(top=1000)["layouts"][:3]
+    assert (len(search(top=1)["layouts"]), search(top=1)["why"]) == (1, search()["why"])
 
 
 def test_given_settings_hold_in_every_row():
@@ -73,7 +74,18 @@ def test_a_long_sequence_is_split():
     assert re.search("cp|ulysses", search(sequence=2**20, global_batch=8)["strategy"])
 
 
-def test_ranks_stand_idle_only_if_they_must(tutti):
+@pytest.mark.parametrize(("more", "fewer"), [(520, 512), (136, 128), (104, 96), (100, 96)])
+def test_more_ranks_are_never_slower(more, fewer):
+    assert search(ranks=more)["step_seconds"] <= search(ranks=fewer)["step_seconds"]
+
+
+def test_a_search_says_if_it_takes_each_rank_for_a_host(tutti):
+    on_devices = ["plan", "--params", "7B", "--device", "h100", "--ranks", 16, "--global-batch", 64]
+    assert "a host of its own" in tutti(*on_devices).stdout
+    assert "a host of its own" not in tutti(*on_devices, "--ranks-per-host", 8).stdout
+
+
+def test_ranks_stand_idle_only_if_that_is_faster(tutti):
     assert search(ranks=100_000, global_batch=12_500)["ranks"] == 100_000
     assert 50_000 < search(ranks=100_000, global_batch=16_384)["ranks"] < 100_000
     assert "None that uses all 509 ranks" in tutti(*arguments(ranks=509)).stdout

@@ -213,7 +213,7 @@ def test_newer_machines_are_faster():
         ("ddp=8", {"interleave": 2}, "needs a pipeline"),
         ("ddp=8", {"global_batch": 12}, "multiple of 8"),
         ("ddp=8", {"global_batch": 16, "micro_batch_size": 3}, "micro-batches of 3"),
-        ("ddp=8", {"global_batch": 16, "micro_batches": 3}, "makes 2 micro-batches"),
+        ("ddp=8", {"global_batch": 16, "micro_batches": 3}, "is 3, but --global-batch 16 makes 2"),
         ("ddp=8", {"tokens": 3000, "sequence": 2048}, "--tokens 3000"),
         ("ddp=8", {"params": "7B"}, "--params"),
         ("tp=8", {"tp_overlap": True, "sequence_parallel": False}, "needs sequence parallelism"),
