@@ -26,7 +26,6 @@ class alignas(64) Doorbell {
 
   /// Returns whether it was armed already, that is, whether nobody has rung since the last call.
   bool arm() { return armed_.exchange(1, std::memory_order_acq_rel) != 0; }
-  void disarm() { armed_.store(0, std::memory_order_relaxed); }
   /// Returns when rung, or after `longest`.
   void sleep(Seconds longest);
 

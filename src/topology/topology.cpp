@@ -41,12 +41,8 @@ Topology::Topology(std::vector<Location> locations)
   number_domains();
   count_siblings();
 
-  fewest_ranks_on_a_host_ = size();
-  for (int host = 0; host < hosts(); ++host) {
-    const int local_size = static_cast<int>(ranks_on(host).size());
-    most_ranks_on_a_host_ = std::max(most_ranks_on_a_host_, local_size);
-    fewest_ranks_on_a_host_ = std::min(fewest_ranks_on_a_host_, local_size);
-  }
+  for (int host = 0; host < hosts(); ++host)
+    most_ranks_on_a_host_ = std::max(most_ranks_on_a_host_, static_cast<int>(ranks_on(host).size()));
 }
 
 Topology Topology::uniform(int ranks, int ranks_per_host) {

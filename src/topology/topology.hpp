@@ -58,7 +58,6 @@ class Topology {
   /// The ranks of a host, neighbours next to each other.
   std::span<const int> ranks_on(int host) const { return ranks_in(Level::host, host); }
   int most_ranks_on_a_host() const { return most_ranks_on_a_host_; }
-  int fewest_ranks_on_a_host() const { return fewest_ranks_on_a_host_; }
 
   /// All ranks, with those of every domain next to each other. A ring in this order enters each domain once.
   std::span<const int> order() const { return order_; }
@@ -105,7 +104,6 @@ class Topology {
   PerLevel<std::vector<int>> starts_;  // each domain's first position, and one past the last
   PerLevel<int> most_siblings_{};
   int most_ranks_on_a_host_ = 0;
-  int fewest_ranks_on_a_host_ = 0;
 };
 
 }  // namespace tutti
