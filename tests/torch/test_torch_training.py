@@ -203,8 +203,9 @@ def test_dtensor_redistributes():
 
 @on_ranks
 def test_tensor_parallelism():
-    plan = {f"{layer}.0": RowwiseParallel() if layer % 2 else ColwiseParallel() for layer in RANKS}
-    model = parallelize_module(mlp(), init_device_mesh("cpu", (SIZE,)), plan)
+    model, mesh = mlp(), init_device_mesh("cpu", (SIZE,))
+    for layer in RANKS:  # one at a time, since torch 2.7 misreads a path such as "0.0"
+        parallelize_module(model[layer][0], mesh, RowwiseParallel() if layer % 2 else ColwiseParallel())
     assert_close(train(model, mean_loss), train(mlp(), mean_loss))
 
 

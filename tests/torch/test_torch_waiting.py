@@ -150,7 +150,8 @@ def test_a_work_knows_its_number_and_its_duration():
     dist.barrier()
     time.sleep(0.5)
     assert work.wait() and work._get_duration() < 1000 * (time.monotonic() - start) - 250
-    assert world._get_sequence_number_for_group() == 5
+    counter = world if torch.__version__ >= "2.14" else world._get_backend(torch.device("cpu"))  # 2.7 does not ask it
+    assert counter._get_sequence_number_for_group() == 5
 
 
 @needs_torch("2.9", "merge_remote_group")
