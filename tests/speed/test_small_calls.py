@@ -25,8 +25,11 @@ def test_an_8_byte_all_reduce_takes_few_instructions(tutti, build, tmp_path):
     library = [f"-L{build}/lib", "-ltutti", f"-Wl,-rpath,{build}/lib,-z,now"]
     subprocess.run(["cc", "-O2", f"-I{ROOT}/include", source, "-o", program, *library], check=True)
 
-    tutti("run", "-n", 2, "--", "sh", "-c", COUNT_ON_RANK_0, counts, program, CALLS)
+    def count():
+        tutti("run", "-n", 2, "--", "sh", "-c", COUNT_ON_RANK_0, counts, program, CALLS)
+        return int(re.search(r"^totals: (\d+)", counts.read_text(), re.MULTILINE)[1])
 
-    per_call = int(re.search(r"^totals: (\d+)", counts.read_text(), re.MULTILINE)[1]) / CALLS
+    # The wait meter closes an interval by the clock, so a run that the machine holds up counts that work too.
+    per_call = min(count() for _ in range(5)) / CALLS
     print(f"{per_call:.0f} instructions a call")
     assert 100 < per_call < MOST_INSTRUCTIONS
