@@ -11,6 +11,7 @@
 #include "communicator/member.hpp"
 #include "os/memory.hpp"
 #include "support/ranks.hpp"
+#include "support/sanitizers.hpp"
 #include "transport/connect/connector.hpp"
 
 namespace tutti::testing {
@@ -195,9 +196,7 @@ TEST(Meaning, SequenceNumbersWrap) {
 
 // Most of each buffer is one window of zeros, mapped over and over, so the test needs little memory.
 TEST(Meaning, CountsPastTwoToThe32Work) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || defined(__clang__)
-  GTEST_SKIP() << "4 GiB take too long, and too much shadow memory, in the sanitizer builds";
-#endif
+  if (kSanitized) GTEST_SKIP() << "4 GiB take too long, and too much shadow memory, in the sanitizer builds";
   constexpr std::size_t kCount = (std::size_t{1} << 32) + 1001;
   constexpr std::size_t kWindow = std::size_t{4} << 20;
   const std::array<std::size_t, 4> marks = {0, (std::size_t{1} << 31) + 5, std::size_t{1} << 32, kCount - 1};

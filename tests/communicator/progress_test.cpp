@@ -10,6 +10,7 @@
 
 #include "base/settings.hpp"
 #include "support/ranks.hpp"
+#include "support/sanitizers.hpp"
 
 namespace tutti::testing {
 namespace {
@@ -199,9 +200,8 @@ TEST(Multicast, TheRootNamesTheReaderThatHoldsItsSlots) {
 
 // Their first yields take long, as beside a data loader. If they then stopped yielding, each wait would be a long spin.
 TEST_P(Progress, RanksThatComeToShareACpuKeepYieldingToEachOther) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || defined(__clang__)
-  GTEST_SKIP() << "in the sanitizer builds, the short spin before a yield takes as long as the long one would";
-#endif
+  if (kSanitized)
+    GTEST_SKIP() << "in the sanitizer builds, the short spin before a yield takes as long as the long one would";
   constexpr int kBarriers = 200;
   const auto cpu_time = [] {
     timespec time{};

@@ -13,16 +13,12 @@
 #include "rpc/latency.hpp"
 #include "rpc/protocol.hpp"
 #include "rpc/rpc.hpp"
+#include "support/sanitizers.hpp"
 
 namespace tutti::testing {
 
-// A sanitizer makes a seed ten times as slow, and learns little from more of them. Clang builds are those for
-// sanitizers.
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || defined(__clang__)
-inline constexpr int kSeeds = 100;
-#else
-inline constexpr int kSeeds = 1000;
-#endif
+// A sanitizer makes a seed ten times as slow, and learns little from more of them.
+inline constexpr int kSeeds = kSanitized ? 100 : 1000;
 
 class SimulatedNetwork {
  public:
