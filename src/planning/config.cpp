@@ -323,6 +323,10 @@ Config load(std::string_view source) {
   std::filesystem::path path(source);
   std::error_code ignored;  // read_file reports it
   if (std::filesystem::is_directory(path, ignored)) path /= "config.json";
+  const bool missing = std::filesystem::status(path, ignored).type() == std::filesystem::file_type::not_found;
+  if (missing && path.extension() != ".json")
+    refuse("cannot read {}: there is no such file or folder. If it names a model on a hub, download its config.json.",
+           source);
   return {read_file(path), path};
 }
 

@@ -74,3 +74,8 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, cause):
         (tmp_path / "config.json").write_bytes(content)
     with pytest.raises(tutti.InvalidArgument, match=cause):
         parameters(tmp_path)
+
+
+def test_the_name_of_a_model_on_a_hub_is_refused_with_what_to_do():
+    with pytest.raises(tutti.InvalidArgument, match=r"meta-llama/Llama-3\.1-8B.*download its config\.json"):
+        parameters("meta-llama/Llama-3.1-8B")
