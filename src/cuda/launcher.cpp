@@ -81,7 +81,7 @@ bool Launcher::stop() noexcept {
   if (stopped_) return *stopped_;
   store_relaxed(status().abort, 1);
   stopped_ = false;
-  if (in_graphs_) return false;
+  if (in_graphs_ || in_turn_) return false;
   try {
     for (const Instant deadline = after(kLongestStop); !runtime().has_happened(last_launch_);
          std::this_thread::sleep_for(kNap))
@@ -173,16 +173,21 @@ bool Launcher::launch(const Assembly& assembly, Seconds timeout, Stream stream, 
 
 // A graph's first kernel waits for whatever was launched before the replay, and its others for each other.
 void Launcher::wait_for_turn(Stream stream, Word capture) {
+  in_turn_ = true;
   if (capture == 0) return runtime().wait(stream, last_launch_);
   in_graphs_ = true;
   capture == capture_ ? runtime().wait(stream, last_captured_) : runtime().wait_on_replay(stream, last_launch_);
 }
 
 void Launcher::end_turn(Stream stream, Word capture) {
-  if (capture == 0) return runtime().record(last_launch_, stream);
-  runtime().record_on_replay(last_launch_, stream);
-  runtime().record(last_captured_, stream);
-  capture_ = capture;
+  if (capture == 0) {
+    runtime().record(last_launch_, stream);
+  } else {
+    runtime().record_on_replay(last_launch_, stream);
+    runtime().record(last_captured_, stream);
+    capture_ = capture;
+  }
+  in_turn_ = false;
 }
 
 std::uint32_t Launcher::remember(Captured captured, std::optional<Word> shape) {

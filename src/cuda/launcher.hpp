@@ -44,7 +44,7 @@ class Launcher {
               std::span<Launcher* const> others = {}, std::optional<Word> shape = {});
 
   /// Ends all kernels. Returns whether they are over for good, which one is not if its stream is busy with other work,
-  /// or if a graph holds it.
+  /// or if a graph holds it. After a refused launch they never count as over.
   bool stop() noexcept;
 
   // Another thread may call these.
@@ -84,6 +84,7 @@ class Launcher {
   std::deque<Placed> placed_;
   std::atomic<Word> enqueued_{0};
   std::optional<bool> stopped_;
+  bool in_turn_ = false;  // stays set if a launch is refused, as no event then follows what it has enqueued
 
   const Event last_launch_;    // that was enqueued or replayed
   const Event last_captured_;  // in this capture:

@@ -113,6 +113,24 @@ TEST_P(DeviceFailures, ACrashedDeviceOrARefusedLaunchFailsAllRanks) {
   }
 }
 
+// AddressSanitizer is what sees it fail.
+TEST_P(DeviceFailures, WhatARefusedLaunchLeftOnItsStreamMayOutliveTheGroup) {
+  run(2, {}, [&](Communicator& world) {
+    std::optional<Communicator> part = world.split(0);
+    part->prepare_device();
+    world.barrier();
+    if (world.rank() == 1) {
+      const Integers values(10);
+      simulated_compute(nullptr, 0.5);
+      simulated_fault("launch");
+      EXPECT_THAT([&] { part->on({}).all_reduce(values, values); }, throws<SystemError>("GPU 1 of rank 1 failed"));
+      part.reset();
+      simulated_synchronize(nullptr);
+    }
+    world.barrier();
+  });
+}
+
 TEST(DeviceMessageFailures, AReceiveThatDoesNotFitOrIsNeverMetIsAnError) {
   std::latch told(2);
   run_on_gpus(2, {}, [&](Communicator& world) {
