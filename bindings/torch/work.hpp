@@ -15,6 +15,7 @@
 
 #include "call_list.hpp"
 #include "errors.hpp"
+#include "profiler_event.hpp"
 
 namespace tutti::pytorch {
 
@@ -83,7 +84,11 @@ class Work : public c10d::Work {
                    at::hasCallbacks() ? std::optional(label.inputs.vec()) : std::nullopt),
         results_(label.results.begin(), label.results.end()),
         sequence_(label.sequence),
-        began_(timed ? std::optional(Clock::now()) : std::nullopt) {}
+        began_(timed ? std::optional(Clock::now()) : std::nullopt) {
+    if (!recordFunctionEndCallback_) return;
+    const auto event = std::make_shared<ProfilerEvent>(std::exchange(recordFunctionEndCallback_, nullptr));
+    recordFunctionEndCallback_ = [event] { event->end(); };
+  }
 
   bool isCompleted() override { return settled() || advance(kNow); }
 

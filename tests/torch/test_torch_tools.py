@@ -1,5 +1,6 @@
 """What torch's flight recorder and profiler show of Tutti's calls, and a group's ledger and stragglers."""
 
+import contextlib
 import importlib.util
 import os
 import pickle
@@ -172,6 +173,24 @@ def test_the_profiler_shows_inputs_and_ends_a_call_when_it_completes():
     }
     assert {name[6:]: event.input_shapes for name, event in events.items() if name.startswith("tutti:")} == inputs
     assert all(events[f"tutti:{name}"].time_range.end < events["waiting"].time_range.start for name in inputs)
+
+
+@on_ranks
+def test_a_call_may_outlast_the_profile_in_which_it_began():
+    def profile():
+        return torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True)
+
+    peer = dist.get_rank() ^ 1
+    for in_another_profile in (False, True) * 3:
+        with profile():
+            receives = [dist.irecv(torch.empty(1), peer) for _ in range(20)]
+        zeros = [bytearray(1 << bits) for bits in range(10, 18) for _ in range(20)]  # in what the profiler has freed
+        dist.barrier()
+        with profile() if in_another_profile else contextlib.nullcontext():
+            for receive in receives:
+                dist.send(torch.ones(1), peer)
+                receive.wait()
+        assert all(block.count(0) == len(block) for block in zeros)
 
 
 @pytest.mark.short
