@@ -50,7 +50,7 @@ class CodedFolder {
 
   void store(const Run& run, std::byte* destination) {
     destination += offset_in(plain_);
-    plain_.encode(run.data(), ends_in_a_block() ? bytes_.data() : destination, blocks_, fold_.type);
+    plain_.encode(run.data(), ends_in_a_block() ? bytes_.data() : destination, blocks_, fold_.type, false);
     if (ends_in_a_block()) std::memcpy(destination, bytes_.data(), count_ * size_of(fold_.type));
   }
 
@@ -70,14 +70,14 @@ class CodedFolder {
 
   /// Leaves in other_ what the sum decodes to, if that is needed.
   void encode() {
-    const DataType holder = fold_.rounding == Rounding::partial ? DataType::float32 : fold_.type;
+    const bool exactly = fold_.rounding != Rounding::partial;
     const float* values = sum_.data();
-    if (holder != DataType::float32) {  // so that a sum which the type cannot hold becomes infinity
-      plain_.encode(values, bytes_.data(), blocks_, holder);
+    if (exactly && fold_.type != DataType::float32) {  // so that a sum which the type cannot hold becomes infinity
+      plain_.encode(values, bytes_.data(), blocks_, fold_.type, false);
       plain_.decode(bytes_.data(), other_.data(), blocks_);
       values = other_.data();
     }
-    encoded_.encode(values, bytes_.data(), blocks_, holder);
+    encoded_.encode(values, bytes_.data(), blocks_, fold_.type, exactly);
     for (std::byte* const destination : fold_.encoded_destinations)
       std::memcpy(destination + offset_in(encoded_), bytes_.data(), blocks_ * encoded_.block_bytes);
 

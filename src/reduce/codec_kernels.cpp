@@ -49,7 +49,7 @@ struct Unscaled {
     for (std::size_t at = 0; at < blocks * kBlockElements; at += kLanes)
       hn::StoreU(Format::decode(kFloats, hn::LoadU(kAs<Stored, Floats>, stored + at)), kFloats, to + at);
   }
-  static void encode(const float* from, std::byte* to, std::size_t blocks, DataType /*holder*/) {
+  static void encode(const float* from, std::byte* to, std::size_t blocks, DataType /*holder*/, bool /*exactly*/) {
     auto* const stored = reinterpret_cast<Stored*>(to);
     for (std::size_t at = 0; at < blocks * kBlockElements; at += kLanes)
       hn::StoreU(Format::encode(kFloats, hn::LoadU(kFloats, from + at)), kAs<Stored, Floats>, stored + at);
@@ -125,11 +125,19 @@ struct Scaled {
                  codes + at);
   }
 
-  /// Infinities and NaN have no say in the scale. A number above `largest`, which might decode as infinity, becomes it.
-  static HWY_NOINLINE void encode_extremes(const float* block, float largest, bool power_of_two, std::byte* to) {
+  /// The largest number that cannot decode as one beyond the type's range.
+  static constexpr float largest_for(DataType type) {
+    return Codes::kTop * (type == DataType::float16 ? 0x1p15F : 0x1p127F);
+  }
+
+  /// Infinities and NaN have no say in the scale. A number that might be rounded out of range is rounded down.
+  static HWY_NOINLINE void encode_extremes(const float* block, DataType holder, bool power_of_two, std::byte* to) {
+    constexpr float kLargestFloat16 = 65504;
     std::array<float, kBlockElements> numbers{};
-    for (std::size_t at = 0; at < kBlockElements; ++at)
+    for (std::size_t at = 0; at < kBlockElements; ++at) {
+      const float largest = largest_for(std::abs(block[at]) <= kLargestFloat16 ? holder : DataType::float32);
       if (std::isfinite(block[at])) numbers[at] = std::clamp(block[at], -largest, largest);
+    }
     Scale scale = scale_for(peak_of(numbers.data()), power_of_two);
     encode_block(numbers.data(), scale, to);
     for (std::size_t at = 0; at < kBlockElements; ++at) {
@@ -140,14 +148,14 @@ struct Scaled {
     std::memcpy(to, &scale, sizeof scale);
   }
 
-  static void encode(const float* from, std::byte* to, std::size_t blocks, DataType holder) {
-    const bool power_of_two = Codes::kFloating || holder != DataType::float32;
-    const float largest = Codes::kTop * (holder == DataType::float16 ? 0x1p15F : 0x1p127F);
+  static void encode(const float* from, std::byte* to, std::size_t blocks, DataType holder, bool exactly) {
+    const bool power_of_two = Codes::kFloating || (exactly && holder != DataType::float32);
+    const float largest = largest_for(holder);
     for (; blocks > 0; --blocks, from += kBlockElements, to += kBlockBytes) {
       if (const std::int32_t peak = peak_of(from); peak <= bits_of(largest))
         encode_block(from, scale_for(peak, power_of_two), to);
       else
-        encode_extremes(from, largest, power_of_two, to);
+        encode_extremes(from, holder, power_of_two, to);
     }
   }
 

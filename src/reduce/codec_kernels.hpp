@@ -10,8 +10,9 @@ namespace tutti {
 struct BlockFormat {
   std::size_t block_bytes;
   void (*decode)(const std::byte* from, float* to, std::size_t blocks);
-  /// What is encoded decodes to values that `holder` stores exactly, if it could store those that were given.
-  void (*encode)(const float* from, std::byte* to, std::size_t blocks, DataType holder);
+  /// Values in the range of `holder` decode within it. With `exactly`, it must store the given values as they are, and
+  /// then stores the decoded ones too.
+  void (*encode)(const float* from, std::byte* to, std::size_t blocks, DataType holder, bool exactly);
 };
 
 struct CodecKernels {

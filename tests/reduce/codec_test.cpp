@@ -119,6 +119,15 @@ TEST_P(EveryCodec, InfinitiesKeepTheirSignsAndSpareTheirNeighbours) {
   for (const int index : {0, 4}) EXPECT_NEAR(rounded[index], values[index], 0.004);
 }
 
+TEST_P(EveryCodec, AShareOfASumIsNotRoundedOutOfItsTypesRange) {
+  const Bytes plain = any_bits(GetParam().type, 500'001);
+  const Floats before = to_floats(plain, GetParam().type);
+  const Bytes decoded = GetParam().decode(GetParam().encode(plain, Rounding::partial), before.size());
+  const Floats after = to_floats(decoded, GetParam().type);
+  for (std::size_t index = 0; index < before.size(); ++index)
+    ASSERT_EQ(std::isfinite(after[index]), std::isfinite(before[index])) << before[index];
+}
+
 TEST(Codec, Bf16RoundsToNearestAndTiesToEven) {
   const Codec codec{Compression::bf16, float32};
   EXPECT_EQ(codec.round(Floats{0x1.01p0F, 0x1.03p0F, 0x1.0101p0F, -0x1.01FFp0F}),

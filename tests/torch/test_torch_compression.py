@@ -76,6 +76,32 @@ def test_an_overflow_reaches_every_rank_and_not_the_next_step():
     assert error(gradients_of(model, own), sum(map(normal, RANKS)) / SIZE) < 1e-2
 
 
+class WideAndDeep(torch.nn.Module):
+    """DDP gives the sparse gradient a bucket of its own, which comes first."""
+
+    def __init__(self):
+        super().__init__()
+        self.deep = TwoLayers()
+        self.wide = torch.nn.Embedding(10, 1, sparse=True)
+
+    def forward(self, given, weight):
+        return self.deep(given) + weight * self.wide(torch.tensor([1])).sum()
+
+
+@on_ranks
+def test_an_overflow_in_or_beside_a_sparse_bucket_does_not_reach_the_next_step():
+    model, own = torch.nn.parallel.DistributedDataParallel(WideAndDeep()), normal(dist.get_rank())
+    model.register_comm_hook(CompressionState(), compression_hook)
+    overflowing = own * 1e30
+    overflowing[0, 5] = torch.inf
+    for bad in ((overflowing, 1), (own * 1e30, torch.inf)):
+        for arguments in ((own, 1), (own, 1), bad, (own, 1)):
+            model.zero_grad()
+            model(*arguments).backward()
+        found = torch.stack([row.grad for row in model.module.deep.rows])
+        assert error(found, sum(map(normal, RANKS)) / SIZE) < 1e-2
+
+
 @on_ranks
 def test_one_call_or_one_group_is_compressed(monkeypatch):
     exact = sum(map(normal, RANKS))

@@ -47,11 +47,13 @@ class CompressionState:
     _residuals: dict[int, tuple[list[int], torch.Tensor]] = field(default_factory=dict, init=False, repr=False)
     _overflowed: bool = field(default=False, init=False, repr=False)
 
-    def _residual_of(self, bucket: dist.GradBucket) -> torch.Tensor:
+    def _begin_step(self) -> None:
         # Loss scaling skips a step that overflowed, so nothing of it may reach the next.
-        if bucket.index() == 0 and self._overflowed:
+        if self._overflowed:
             self._residuals.clear()
             self._overflowed = False
+
+    def _residual_of(self, bucket: dist.GradBucket) -> torch.Tensor:
         # DDP regroups the parameters after its first step.
         parameters = [parameter.data_ptr() for parameter in bucket.parameters()]
         known = self._residuals.get(bucket.index())
@@ -62,6 +64,8 @@ class CompressionState:
 
 def compression_hook(state: CompressionState, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
     """Averages a bucket of gradients, compressed on slow links. A sparse one travels as it is."""
+    if bucket.index() == 0:
+        state._begin_step()
     gradients = bucket.buffer()
     residual = None
     if gradients.is_sparse:
@@ -75,7 +79,7 @@ def compression_hook(state: CompressionState, bucket: dist.GradBucket) -> torch.
 
     def finish(done: Any) -> torch.Tensor:
         result: torch.Tensor = done.value()[0]
-        if residual is not None and not result.sum(dtype=torch.float32).isfinite():
+        if state.error_feedback and not result.sum(dtype=torch.float32).isfinite():
             state._overflowed = True
         return result
 
