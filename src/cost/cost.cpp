@@ -148,7 +148,21 @@ Cost Pricing::round_with_all(Round round) const {
     // Where domains are unequal, the fullest may seem to hold all ranks.
     flows[level] = std::min(round.crossing, inside) * std::max(outside, shape_.others[level].siblings - 1.0);
   }
-  return price(round, local_size - 1, ranks() - local_size, flows);
+  Cost cost = price(round, local_size - 1, ranks() - local_size, flows);
+  return round.flow == Flow::in ? cost : cost.sending(round.bytes * wire_shares_of_all());
+}
+
+double Pricing::wire_shares_of_all() const {
+  auto counted = static_cast<double>(shape_.ranks_per_host);
+  double shares = (counted - 1) * model_->within_host.wire_share;
+  for (const Level level : kAllLevels) {
+    if (level < Level::host || !shape_.has(level)) continue;
+    const double within_parent =
+        std::min(ranks(), static_cast<double>(shape_.ranks_in(level) * shape_.siblings(level)));
+    shares += (within_parent - counted) * model_->uplink(level).wire_share;
+    counted = within_parent;
+  }
+  return shares;
 }
 
 Cost Pricing::relayed(Round hop, double (*hops)(double members)) const {

@@ -104,6 +104,8 @@ class Pricing {
  private:
   /// `flows` gives, for each level, how many times a peer's bytes leave the busiest domain.
   Cost price(const Round& round, double near_peers, double far_peers, const PerLevel<double>& flows) const;
+  /// Summed over the links from one rank to all others.
+  double wire_shares_of_all() const;
   void add_work_of_host(Cost& cost, const Round& round, double near_peers, double far_peers) const;
 
   Shape shape_;

@@ -54,6 +54,15 @@ def test_the_setting_shrinks_a_sum_as_explain_says_and_all_ranks_get_the_same_bi
         assert sent == SHARE[codec] * RING_BYTES == predicted["bytes_sent_per_rank"]
 
 
+@pytest.mark.parametrize(("collective", "rounds"), [("all_reduce", 2), ("reduce_scatter", 1), ("all_to_all", 1)])
+def test_explain_shrinks_only_the_bytes_that_go_to_another_site(tmp_path, collective, rounds):
+    tiers = {"between_hosts": "ethernet_100g", "between_sites": "5ms, 200Mb/s"}
+    (sites := tmp_path / "sites.json").write_text(json.dumps({"version": 2, "sites": [[0, 2], [1, 3]], **tiers}))
+    block = 1 << 18
+    answer = tutti.explain(collective, bytes=4 * block, algorithm="direct", topology=str(sites), compression="int8")
+    assert answer["bytes_sent_per_rank"] == rounds * block * (1 + 2 * SHARE["int8"])
+
+
 @pytest.mark.parametrize("algorithm", ["direct", "halving_doubling", "central"])
 def test_a_step_may_answer_on_the_shared_memory_link_that_it_reads(slow, algorithm):
     def body(world):
