@@ -22,6 +22,14 @@ std::vector<std::vector<HostLabel>> labels_of(const Group& group, const Topology
   return hosts;
 }
 
+/// A file may give the DNS domain that a host leaves out of its own name. It then must list that name only once.
+void add_listed_names(std::span<const HostLabel> listed, std::vector<std::vector<HostLabel>>& hosts) {
+  std::multimap<HostLabel, HostLabel> by_brief;
+  for (const HostLabel& label : listed) by_brief.emplace(label.substr(0, label.find('.')), label);
+  for (std::vector<HostLabel>& labels : hosts)
+    if (by_brief.count(labels.front()) == 1) labels.push_back(by_brief.find(labels.front())->second);
+}
+
 }  // namespace
 
 void locate_hosts(Group& group) {
@@ -42,6 +50,8 @@ void locate_hosts(Group& group) {
                          "used. List the hosts by name.",
                          stated, flat.hosts());
     for (int host = 0; host < flat.hosts(); ++host) hosts[host] = {std::to_string(host)};
+  } else {
+    add_listed_names(tree.listed_hosts(), hosts);
   }
 
   const std::vector<Location> places = tree.locate(hosts);

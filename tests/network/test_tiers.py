@@ -48,9 +48,11 @@ if world.rank > 0:
 def test_subgroups_and_survivors_keep_the_sites_of_a_file(build, tmp_path):
     with Cluster(5) as cluster:
         uplink = cluster.put_behind_uplink([1, 3], rate="10gbit")
-        env = topology_file(tmp_path, {"west": ["HOST0", "host2", "host4"], "east": ["host1", cluster.address(3)]})
+        sites = {"west": ["HOST0", "host2.lab.example", "host4"], "east": ["host1.lab.example", cluster.address(3)]}
+        env = topology_file(tmp_path, sites)
         env["PYTHONPATH"] = str(build / "python")
-        assert_all_succeed(cluster.run([sys.executable, "-c", SUBGROUP_AND_SURVIVORS], env=env))
+        assert_all_succeed(outcomes := cluster.run([sys.executable, "-c", SUBGROUP_AND_SURVIVORS], env=env))
+        assert "does not list" not in outcomes[0].stderr
         assert 1 < cluster.bytes_through(uplink) / (2 * 2 * MEBIBYTE) < 1.25
 
 
