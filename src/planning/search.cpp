@@ -134,8 +134,19 @@ class Search {
     if (steps.size() > rows_) steps.pop_back();
   }
 
-  std::vector<int> open_or(std::optional<double> fixed, double number, double most) const {
-    return fixed ? std::vector{static_cast<int>(*fixed)} : divisors(number, most);
+  std::vector<int> micro_batch_sizes_for(double sequences) const {
+    if (fixed_.micro_batch_size) return {static_cast<int>(*fixed_.micro_batch_size)};
+    return divisors(sequences, kLargestMicroBatch);
+  }
+
+  /// Those that cut the longer or the shorter stages into equal runs.
+  std::vector<int> interleaves_for(int stages) const {
+    if (fixed_.interleave || stages == 1) return {static_cast<int>(fixed_.interleave.value_or(1))};
+    const double layers = job_.model.layers / stages;
+    std::vector<int> both;
+    std::ranges::set_union(divisors(std::floor(layers), kMostInterleave), divisors(std::ceil(layers), kMostInterleave),
+                           std::back_inserter(both));
+    return both;
   }
 
   void try_mesh(const Mesh& mesh, std::optional<Step>& best) {
@@ -143,11 +154,10 @@ class Search {
     layout.sequence_parallel = layout.along(Strategy::tp) > 1 && fixed_.sequence_parallel.value_or(true);
     const int stages = layout.along(Strategy::pp);
     const double sequences = batch_ / layout.data_ranks();
-    const std::vector<int> interleaves =
-        open_or(fixed_.interleave, stages > 1 ? std::ceil(job_.model.layers / stages) : 1, kMostInterleave);
+    const std::vector<int> interleaves = interleaves_for(stages);
     bool runs = false;
     bool fits = false;
-    for (const int size : open_or(fixed_.micro_batch_size, sequences, kLargestMicroBatch)) {
+    for (const int size : micro_batch_sizes_for(sequences)) {
       layout.micro_batch_size = size;
       layout.micro_batches = sequences / size;
       bool size_fits = false;

@@ -125,3 +125,8 @@ def test_the_report_draws_each_row_to_scale(tmp_path):
         lengths = [sum(float(part.get("width")) for part in bar) for _, bar in bars]
         expected = [lengths[0] * layout[key] / found[key] for layout in found["layouts"]]
         assert lengths == pytest.approx(expected, abs=1)
+
+
+def test_uneven_stages_are_interleaved_too():
+    job = {"model": LLAMA_8B, "ranks": 24, "sequence": 4096, "global_batch": 64}
+    assert search(**job)["step_seconds"] <= min(search(**job, interleave=runs)["step_seconds"] for runs in (1, 2, 5))
