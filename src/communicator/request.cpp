@@ -37,7 +37,9 @@ bool Request::done() const { return operation_->is_done(); }
 
 bool Request::test() const {
   note_interest(*operation_);
-  return has_succeeded(*operation_);
+  if (has_succeeded(*operation_)) return true;
+  if (const auto engine = operation_->engine.lock()) engine->tested_in_vain(*operation_);
+  return false;
 }
 
 Received Request::wait() const {

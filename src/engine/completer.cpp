@@ -29,16 +29,25 @@ void Completer::complete(PendingCall& pending, const Booking& booking) {
   release(pending);
 }
 
-// Calls that overlap count once. A stream, and whoever needs a collective through then() or test(), wait where the
-// engine cannot see them, so all of such a call counts. A receive may stand open for a whole job, and does not.
+// Calls that overlap count once. A stream, and whoever needs a collective through then(), wait where the engine cannot
+// see them, so all of such a call counts. A receive may stand open for a whole job, and does not.
 [[gnu::noinline]] Ticks Completer::newly_waited(const PendingCall& pending, Ticks now) {
   const Operation* const operation = pending.operation;
-  const bool counts_whole =
-      operation == nullptr || operation->offloaded() != nullptr || (!pending.is_message() && pending.polled);
+  const bool counts_whole = operation == nullptr || operation->offloaded() != nullptr ||
+                            (!pending.is_message() && pending.polled && !operation->callbacks.empty());
   const Ticks from = std::max(pending.started, std::exchange(metered_at_, now));
   const Ticks by_callers = std::max(waited(now), metered_) - metered_;
   metered_ += by_callers;
-  return std::max(by_callers, counts_whole && now > from ? now - from : 0);
+  const Ticks by_tests = std::min(polled_.exchange(0, std::memory_order_relaxed), now - pending.started);
+  return std::max({by_callers, by_tests, counts_whole && now > from ? now - from : 0});
+}
+
+void Completer::tested_in_vain(Operation& operation, std::uint64_t calls_begun) {
+  constexpr auto kRelaxed = std::memory_order_relaxed;
+  const Ticks now = ticks(), last = operation.tested_at.exchange(now, kRelaxed);
+  if (operation.calls_at_test.exchange(calls_begun, kRelaxed) != calls_begun || last == 0) return;
+  const Ticks from = std::max(last, polled_until_.exchange(now, kRelaxed));
+  if (now > from) polled_.fetch_add(now - from, kRelaxed);
 }
 
 void Completer::fail(PendingCall& pending, const Error& error, std::string_view algorithm) {

@@ -48,6 +48,8 @@ class Completer {
   /// For the ledger: a caller begins or ceases to wait.
   void caller_arrives();
   void caller_leaves();
+  /// For the wait meter, from any thread. A caller that tests one call again, and has begun none since, is waiting.
+  void tested_in_vain(Operation& operation, std::uint64_t calls_begun);
 
  private:
   Ticks waited(Ticks now) const { return waited_ + (callers_ > 0 && now > callers_since_ ? now - callers_since_ : 0); }
@@ -64,6 +66,8 @@ class Completer {
   Ticks waited_ = 0;   // before that
   Ticks metered_ = 0;  // of waited(), by newly_waited()
   Ticks metered_at_ = 0;
+  std::atomic<Ticks> polled_{0};  // between such tests, and not yet metered
+  std::atomic<Ticks> polled_until_{0};
   WaitMeter meter_;
 };
 

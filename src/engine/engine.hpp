@@ -34,6 +34,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void wait(PendingCall& pending, std::optional<Seconds> longest);
   /// Someone is after the result without waiting for it.
   void poll(PendingCall& pending);
+  void tested_in_vain(Operation& operation) { driver_.completer().tested_in_vain(operation, watchdog_.calls_begun()); }
   /// Returns false, and leaves the callback alone, if the engine is closed.
   bool then(Operation& operation, std::function<void()>& callback, bool concurrent);
   /// A stream is about to start a kernel that needs the driver, who may be napping. Never blocks.

@@ -74,6 +74,9 @@ class Operation : public PendingCall {
   std::optional<Error> error;
   std::vector<std::pair<CallbackPool*, std::function<void()>>> callbacks;
   std::shared_ptr<Operation> self;  // while pending
+  // When it was last tested in vain, and how many calls had begun by then. Relaxed: they only feed the wait meter.
+  std::atomic<Ticks> tested_at{0};
+  std::atomic<std::uint64_t> calls_at_test{0};
 
  private:
   std::unique_ptr<Offload> offloaded_;

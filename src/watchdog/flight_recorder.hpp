@@ -84,6 +84,7 @@ class FlightRecorder {
   bool settle(const Verdict& own, const Verdict& for_others);
   std::optional<Verdict> verdict() const;
 
+  std::uint64_t calls_begun() const { return collectives_.added() + messages_.added(); }
   std::vector<Wait> waits(Instant now = Clock::now()) const;
   /// With the counts of call `sequence` or, without one, of all uneven calls that it remembers.
   Report report(std::optional<std::uint64_t> sequence = {}, Instant now = Clock::now()) const;

@@ -26,6 +26,8 @@ constexpr double kLikely = 3;
 constexpr double kLeastPart = 0.2;
 constexpr double kLeastLead = 0.01;
 constexpr double kListening = 0.9;  // of the time
+constexpr double kLeastOverlap = 0.02;
+constexpr std::size_t kListenersAsked = 4;
 
 PerBatch calls_of(const GroupTiming& timing, const TimeWindow& window) {
   return window.sum(timing, [](const Interval& interval) { return interval.collectives + interval.messages; });
@@ -42,20 +44,31 @@ PerBatch share_waited(const GroupTiming& timing, const TimeWindow& window) {
   return window.sum(timing, &Interval::waited) / window.lengths();
 }
 
-// Whether a thread of its own stays blocked in the group's messages, as for commands, while the rank works elsewhere.
-bool only_listens(const GroupTiming& group, const Timing& all, const TimeWindow& window) {
+// Whether a rank nearly always waits in `group`, and for more than `together` of the time with one other group.
+bool waits_beside(const GroupTiming& group, const Timing& all, const TimeWindow& window, double together) {
   const double share = TrimmedMean(share_waited(group, window)).value;
-  if (share < kListening || window.sum(group, &Interval::collectives).sum() > 0) return false;
-  return std::ranges::any_of(all, [&](const GroupTiming& other) {
-    return &other != &group && is_active(other, window) &&
-           share + TrimmedMean(share_waited(other, window)).value > 1 - kLeastShare;
-  });
+  return share >= kListening && std::ranges::any_of(all, [&](const GroupTiming& other) {
+           return &other != &group && is_active(other, window) &&
+                  share + TrimmedMean(share_waited(other, window)).value > together;
+         });
 }
 
-PerBatch share_waited(const Timing& timing, const TimeWindow& window) {
+// Whether a thread of its own stays blocked in the group, as for commands, while the rank works elsewhere. Collectives
+// often fill the time, so they must overlap with other waits, and then count for none of the group's ranks.
+bool only_listens(const TimedJob& job, const GroupTiming& group, const Timing& all, const TimeWindow& window) {
+  if (window.sum(group, &Interval::collectives).sum() == 0) return waits_beside(group, all, window, 1 - kLeastShare);
+  const auto whole = job.groups.find(group.id);
+  if (all.size() == 1 || whole == job.groups.end()) return false;
+  const auto& [ranks, timings] = whole->second;
+  for (std::size_t rank = 0; rank < std::min(ranks.size(), kListenersAsked); ++rank)
+    if (waits_beside(*timings[rank], job.timings[ranks[rank]], window, 1 + kLeastOverlap)) return true;
+  return false;
+}
+
+PerBatch share_waited(const TimedJob& job, const Timing& timing, const TimeWindow& window) {
   PerBatch total(window.batches());
   for (const GroupTiming& group : timing)
-    if (!only_listens(group, timing, window)) total += share_waited(group, window);
+    if (!only_listens(job, group, timing, window)) total += share_waited(group, window);
   return total.apply([](double share) { return std::min(share, 1.0); });
 }
 
@@ -66,11 +79,11 @@ std::uint64_t waited_for_messages(const Interval& interval) {
 }
 
 // A pipeline may have a group for each pair of stages, so all waits for messages count in each group that has any.
-PerBatch share_waited_in(const GroupTiming& group, const Timing& all, const TimeWindow& window) {
+PerBatch share_waited_in(const TimedJob& job, const GroupTiming& group, const Timing& all, const TimeWindow& window) {
   PerBatch share = share_waited(group, window);
   if (window.sum(group, &Interval::messages).sum() == 0) return share;
   for (const GroupTiming& other : all)
-    if (&other != &group && !only_listens(other, all, window))
+    if (&other != &group && !only_listens(job, other, all, window))
       share += window.sum(other, waited_for_messages) / window.lengths();
   return share;
 }
@@ -113,8 +126,8 @@ class Comparison {
       : job_(job), group_(group), window_(window) {
     for (int rank = 0; rank < std::ssize(group.ranks); ++rank) {
       if (!is_active(timing(rank), window)) continue;
-      here_[rank] = share_waited_in(timing(rank), job.timings[group.ranks[rank]], window);
-      everywhere_[rank] = share_waited(job.timings[group.ranks[rank]], window);
+      here_[rank] = share_waited_in(job, timing(rank), job.timings[group.ranks[rank]], window);
+      everywhere_[rank] = share_waited(job, job.timings[group.ranks[rank]], window);
     }
     if (here_.size() > 1) allow_for_leads();
   }
@@ -185,7 +198,7 @@ class Comparison {
         if (group == job_.groups.end() || !is_active(own, window_) || !seen.insert(own.id).second) continue;
         for (const GroupTiming* member : group->second.timings)
           if (const int rank = group->second.ranks[member->rank]; !waits.contains(rank) && is_active(*member, window_))
-            waits[unvisited.emplace_back(rank)] = share_waited(job_.timings[rank], window_);
+            waits[unvisited.emplace_back(rank)] = share_waited(job_, job_.timings[rank], window_);
       }
     }
     return in_whole_job_.emplace(waits);

@@ -134,6 +134,21 @@ std::vector<Group> widest_groups(const auto& wanted) {
   });
 }
 
+// If a rank has left `group`, as before a shrink, those of this rank's largest group in it that still has all of its
+// own.
+std::vector<Straggler> stragglers_within(const Group& group) {
+  auto found = survey(group);
+  std::uint64_t best = group.id;
+  if (!found.contains(best))
+    while_paused([&] {
+      int most = 0;
+      for (const Enrolled& one : meters().open)
+        if (found.contains(one.group().id) && one.group().size() > most)
+          std::tie(best, most) = std::pair(one.group().id, one.group().size());
+    });
+  return found[best].stragglers;
+}
+
 // Rank 0 gets each timing, whoever goes first: a rank that no longer answers it has left its timing here.
 void judge_for_exit(const WaitMeter* only) {
   const auto is_due = [&](Enrolled& one) {
@@ -192,7 +207,7 @@ std::vector<Straggler> process_stragglers() {
   std::vector<Straggler> all;
   std::set<std::uint64_t> seen;  // by several ranks of this process
   for (const Group& group : widest_groups([&](const Enrolled& one) { return seen.insert(one.group().id).second; }))
-    std::ranges::move(survey(group)[group.id].stragglers, std::back_inserter(all));
+    std::ranges::move(stragglers_within(group), std::back_inserter(all));
   return all;
 }
 

@@ -38,6 +38,7 @@ class Watchdog {
   }
   /// Driver. A send or receive was posted.
   void posted(const Signature& signature, int tag) { recorder_.posted(signature, tag); }
+  std::uint64_t calls_begun() const { return recorder_.calls_begun(); }
 
   /// Driver. Every pending call that has been stalled for 100 ms or more; called every 50 ms or so while there is one,
   /// each time after a pass over the links that moved none of them, and once with none when the last moves on.

@@ -34,6 +34,36 @@ TEST(RealRanks, WaitingForACallbackCounts) {
   });
 }
 
+void poll(const Request& request) {
+  while (!request.test()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+TEST(RealRanks, AServerThatPollsForItsWorkersIsWaiting) {
+  run_ranks(kRanks, {}, [](Communicator& world) {
+    std::array<int, 1> message{};
+    expect_named(world, [&] {
+      if (world.rank() > 0) work(world.rank());
+      if (world.rank() > 0) world.send(message, 0);
+      for (int worker = 1; worker < kRanks && world.rank() == 0; ++worker) poll(world.irecv(message, worker));
+      world.barrier();
+    });
+  });
+}
+
+TEST(RealRanks, ThoseThatRemainAfterAShrinkAreJudgedThoughTheOldGroupIsOpen) {
+  run_ranks(kRanks + 1, {}, [](Communicator& world) {
+    if (world.rank() == kRanks) return;
+    Communicator rest = world.shrink(std::array{kRanks});
+    for (int done = 0; done < kSteps; ++done) {
+      work(rest.rank());
+      rest.barrier();
+    }
+    const std::vector<Straggler> found = process_stragglers();
+    rest.barrier();
+    EXPECT_THAT(found, ::testing::ElementsAre(::testing::Field(&Straggler::rank, kSlowRank)));
+  });
+}
+
 TEST(RealRanks, AReceiveThatStandsOpenHidesNoLateness) {
   run_ranks(kRanks, {}, [](Communicator& world) {
     std::array<int, 1> stop{};

@@ -229,7 +229,7 @@ TEST(LateRanks, StagesThatOverlapTheirGradientsUnequallyAreNotBlamed) {
 }
 
 TEST(LateRanks, ThreadsThatListenForCommandsBlameAndHideNobody) {
-  for (const double speed : {1.0, 0.9}) {
+  for (const auto& [speed, by_broadcast] : {std::pair{1.0, false}, {0.9, false}, {1.0, true}, {0.9, true}}) {
     SimulatedJob job(4, 0);
     const int commands = job.add_group("commands", {0, 1, 2, 3});
     job.speeds[2] = speed;
@@ -240,8 +240,9 @@ TEST(LateRanks, ThreadsThatListenForCommandsBlameAndHideNobody) {
       listening.age = timings[rank][kWorld].age;
       for (const Interval& step : timings[rank][kWorld].intervals) {
         const std::uint64_t waited = rank == 0 ? 0 : step.length * 999 / 1000;
-        listening.intervals.push_back({step.length, step.weight, waited, 0, step.collectives});
-        if (rank > 0) listening.intervals.back().peers = {{0, 0, step.collectives, waited}};
+        listening.intervals.push_back({step.length, step.weight, waited});
+        listening.intervals.back().*(by_broadcast ? &Interval::collectives : &Interval::messages) = step.collectives;
+        if (rank > 0 && !by_broadcast) listening.intervals.back().peers = {{0, 0, step.collectives, waited}};
       }
     }
     std::vector<int> ranks;
