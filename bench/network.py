@@ -5,6 +5,7 @@
   bench/network.py hierarchy     2 hosts of 2 and of 4 ranks, in blocks and round-robin, against Gloo
   bench/network.py striping      2 hosts with 1 and with 2 interfaces
   bench/network.py capped-flows  2 and 4 hosts whose links allow each connection a quarter of their rate
+  bench/network.py far-host      2 and 4 hosts, of which one is a long round trip from the rest, against Gloo
   bench/network.py sites         6 hosts dealt in turn to two sites, before and after `tutti tune`; try --size 8M
   bench/network.py experts       2 hosts of 4 ranks: a mixture-of-experts layer under PyTorch, against Gloo
   bench/network.py scale         8 and 64 ranks, 4 to a host: start-up time, descriptors and memory
@@ -60,17 +61,21 @@ def capped(options: argparse.Namespace, hosts: int) -> Cluster:
     return cluster
 
 
+def with_a_far_host(options: argparse.Namespace, hosts: int) -> Cluster:
+    cluster = shaped(options, hosts)
+    cluster.delay(1, round_trip=options.milliseconds / 1e3)
+    cluster.use_jumbo_frames()
+    return cluster
+
+
 def measure(
     options: argparse.Namespace, library: str, hosts: int, ranks_per_host: int, order: Order, interfaces: int = 1
 ) -> float:
     """Prints a row, and returns the seconds per call."""
     gloo: Command = [options.python, ROOT / "bench/time_gloo.py"]
     program: Command = gloo if library == "gloo" else [options.build / "bin/time_cluster"]
-    with (
-        capped(options, hosts)
-        if options.experiment == "capped-flows"
-        else shaped(options, hosts, interfaces) as cluster
-    ):
+    special = {"capped-flows": capped, "far-host": with_a_far_host}.get(options.experiment)
+    with special(options, hosts) if special else shaped(options, hosts, interfaces) as cluster:
         command = [*program, str(options.size), str(options.calls)]
         ranks = reports(cluster.run(command, ranks_per_host, order=order, env=GLOO_ENVIRONMENT, timeout=600))
         sent = max(sum(host.sent_bytes().values()) for host in cluster.hosts) / (1 + options.calls) / options.size
@@ -123,6 +128,12 @@ def capped_flows(options: argparse.Namespace) -> None:
     print_heading(options)
     for hosts in (2, 4):
         against_gloo(options, hosts, 1, "block")
+
+
+def far_host(options: argparse.Namespace) -> None:
+    print_heading(options)
+    for hosts, ranks_per_host in ((2, 1), (4, 1), (2, 2)):
+        against_gloo(options, hosts, ranks_per_host, "block")
 
 
 def sites(options: argparse.Namespace) -> None:
@@ -191,6 +202,7 @@ EXPERIMENTS = {
     "hierarchy": hierarchy,
     "striping": striping,
     "capped-flows": capped_flows,
+    "far-host": far_host,
     "sites": sites,
     "experts": experts,
     "scale": scale,
@@ -206,6 +218,7 @@ def main() -> None:
     parser.add_argument("--calls", type=positive, default=5)
     parser.add_argument("--ranks-per-host", type=positive, nargs="+", default=[2, 4], help="for hierarchy")
     parser.add_argument("--uplink-megabits", type=positive, default=200, help="for sites")
+    parser.add_argument("--milliseconds", type=positive, default=40, help="the round trip, for far-host")
     parser.add_argument("--tokens", type=positive, nargs="+", default=[1, 8, 64, 1024], help="per rank, for experts")
     parser.add_argument("--python", type=Path, default=sys.executable, help="one that has PyTorch, for Gloo")
     parser.add_argument("--build", type=Path, help="a finished build of Tutti (default: build build/release)")

@@ -74,10 +74,12 @@ std::vector<PeerInfo> BootstrapSession::run() {
 BootstrapReply BootstrapSession::exchange() {
   BootstrapReply reply = register_with_root();
   if (reply.state != State::next_round) return reply;
-  if (request_.remote)
+  if (request_.remote) {
     info_.address.location.host = elect_host(reply.nonce);
-  else
+    confirm_round_trip();
+  } else {
     endpoint_->listen(reply.several_hosts ? Reach::other_hosts : Reach::this_host);
+  }
   {
     const auto paused = poller_->pause();
     client_->submit(packed_info());
@@ -130,6 +132,7 @@ bool BootstrapSession::reach_root() {
     throw SystemError(fmt::format("rank {} cannot reach the root: {}", request_.self.rank, result.message.text));
   if (result.outcome != Outcome::no_service) return false;
   root_answered_ = true;
+  round_trip_ = result.round_trip;
   if (!reachable_locally(root_.local_socket) && !std::exchange(request_.remote, true))
     endpoint_->listen(Reach::other_hosts);
   return true;
@@ -152,6 +155,13 @@ std::string BootstrapSession::packed_info() {
   info_.address.addresses = reached.addresses;
   info_.address.port = reached.port;
   return pack(info_);
+}
+
+// A long one may have been a moment's congestion.
+void BootstrapSession::confirm_round_trip() {
+  if (round_trip_ >= kLongRoundTrip)
+    round_trip_ = std::min(round_trip_, ask(root_, kPingService, {}, kPingTimeout).round_trip);
+  info_.address.microseconds_to_root = round_trip_.count();
 }
 
 // Ranks are on one host if they reach each other's Unix sockets. So all try to listen on the same name, and those who

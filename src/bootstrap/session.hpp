@@ -34,6 +34,7 @@ class BootstrapSession {
   bool reach_root();
   void start_client(std::optional<Verdict> leaving = {});
   std::string packed_info();
+  void confirm_round_trip();
   int elect_host(const std::string& nonce);
   BootstrapReply await_client();
   void leave(const Error& error);
@@ -55,6 +56,7 @@ class BootstrapSession {
   PeerAddress root_;
   RpcResult::Outcome last_outcome_ = RpcResult::Outcome::gone;  // of looking for the root
   bool root_answered_ = false;
+  std::chrono::microseconds round_trip_{};  // to the root
   bool warned_ = false;
   std::shared_ptr<Poller> poller_ = Poller::shared();
   std::shared_ptr<RpcEndpoint> endpoint_;

@@ -6,7 +6,7 @@
 namespace tutti::cuda {
 namespace {
 
-static_assert(kSlots == kTilesInFlight && kTurnTiles == kTilesPerTurn && kRingTiles == kScratchTiles);
+static_assert(kSlots == kTilesInFlight && kTurnTiles == kTilesPerTurn && kRingTiles == kScratchTurns * kTurnTiles);
 
 std::uint32_t narrow(std::integral auto number) { return static_cast<std::uint32_t>(number); }
 std::size_t divide_up(std::size_t bytes, std::size_t parts) { return (bytes + parts - 1) / parts; }
@@ -25,6 +25,7 @@ PlanContext TileGeometry::fit(PlanContext context) const {
                     .per_chunk = 1};  // the channels work side by side instead
   context.chunk_alignment = kVectorBytes;
   context.scratch_in_whole_tiles = true;
+  context.tiles_per_turn = kTurnTiles;
   return context;
 }
 
@@ -55,7 +56,7 @@ Assembly::Assembly(const Plan& plan, const CheckedCall& checked, const TileGeome
 void Assembly::add_task(const tutti::Task& task, const Plan& plan, const std::array<std::byte*, 3>& bases, Word salt) {
   const std::uint32_t first = narrow(operands_.size());
   for (const auto* side : {&task.sources, &task.writes})
-    for (const auto [kind, index, offset] : *side)
+    for (const auto [kind, index, offset, tile_mask] : *side)
       operands_.push_back(
           kind == Place::Kind::peer
               ? port_operand(index)

@@ -66,6 +66,7 @@ void Executor::start(Plan& plan, const Arguments& arguments) {
     }
     if (&word != &plan_->ready.back()) tasks += kTasksPerWord;
   }
+  for (BufferedLink& link : plan_->buffered) moved |= link.drain();
   finished_ = flush() && unfinished_ == 0;
   return moved;
 }

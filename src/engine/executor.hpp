@@ -63,7 +63,7 @@ class Executor {
   void count_tile(Task& task) {
     if (++task.done == task.tiles) --unfinished_;
     for (const int dependent : task.dependents) mark_ready(dependent);
-    if (!task.free && (task.done == task.tiles || task.done % kTilesPerTurn == 0)) pass_turns(task);
+    if (!task.free && (task.done == task.tiles || (task.done & (plan_->tiles_per_turn - 1)) == 0)) pass_turns(task);
   }
   void pass_turns(const Task& task);
   bool flush() const;
@@ -71,8 +71,7 @@ class Executor {
   std::vector<const Port*> awaited() const;
 
   std::byte* address(const Operand& operand, std::size_t tile) const {
-    const std::size_t index = operand.kind == Place::Kind::scratch ? tile % kScratchTiles : tile;
-    return bases_[static_cast<std::size_t>(operand.kind)] + operand.offset + index * plan_->tile;
+    return bases_[static_cast<std::size_t>(operand.kind)] + operand.offset + (tile & operand.tile_mask) * plan_->tile;
   }
   std::size_t next_bytes(const Task& task) const { return std::min(plan_->tile, task.bytes - task.done * plan_->tile); }
   /// Where a link may put the next tile of a task that only copies it.

@@ -23,6 +23,7 @@ class Compiler {
         // The bytes of a lone rank's booleans must still become 0 and 1. They do in the maximum of each with itself.
         normalises_(reduces_ && context.ranks == 1 && checked.signature.type == DataType::boolean) {
     plan_.chunks = schedule.chunks;
+    plan_.tiles_per_turn = context.tiles_per_turn;
     plan_.type = checked.signature.type;
     plan_.op = normalises_ ? Op::max : checked.signature.op;
     plan_.premultiplies = plan_.op == Op::premul_sum;
@@ -102,7 +103,8 @@ class Compiler {
   Operand use_memory(Place place, bool writes) {
     accesses_[chunk_of(place)].push_back({newest_task(), writes});
     if (place.kind != Kind::scratch) return {place.kind, place.index};
-    return {Kind::scratch, ring_of_.try_emplace(place.index, static_cast<int>(ring_of_.size())).first->second};
+    const int ring = ring_of_.try_emplace(place.index, static_cast<int>(ring_of_.size())).first->second;
+    return {.kind = Kind::scratch, .index = ring, .tile_mask = plan_.scratch_tiles() - 1};
   }
 
   /// Tasks that touch one chunk keep the schedule's order, tile by tile, if either writes it. In scratch, the earlier
@@ -112,7 +114,7 @@ class Compiler {
       for (auto earlier = accesses.begin(); earlier != later; ++earlier) {
         if (earlier->task == later->task || !(earlier->writes || later->writes)) continue;
         depend(later->task, {earlier->task, 0});
-        if (kind == Kind::scratch) depend(earlier->task, {later->task, kScratchTiles});
+        if (kind == Kind::scratch) depend(earlier->task, {later->task, plan_.scratch_tiles()});
       }
   }
 
@@ -178,7 +180,7 @@ void lay_out_scratch(Plan& plan, std::size_t alignment) {
     for (const Operand& operand : task.writes)
       if (operand.kind == Kind::scratch)
         plan.rings[operand.index].bytes =
-            std::clamp(task.bytes, plan.rings[operand.index].bytes, kScratchTiles * plan.tile);
+            std::clamp(task.bytes, plan.rings[operand.index].bytes, plan.scratch_tiles() * plan.tile);
   for (Extent& ring : plan.rings) {
     ring.offset = plan.scratch_bytes;
     plan.scratch_bytes += (ring.bytes + alignment - 1) / alignment * alignment;
@@ -221,7 +223,11 @@ void bind(Plan& plan, const CheckedCall& checked, const PlanContext& context) {
 bool connect(Plan& plan, Links& links, Lane lane) {
   bool connected = true;
   for (Port& port : plan.ports) {
-    if (port.link == nullptr) port.link = links.open(port.peer, lane);
+    if (port.link == nullptr) {
+      port.link = links.open(port.peer, lane);
+      if (port.link != nullptr && port.outbound && plan.tiles_per_turn > kTilesPerTurn)
+        port.link = &plan.buffered.emplace_back(*port.link, kMessagesInFlight * plan.tiles_per_turn);
+    }
     if (port.link != nullptr) port.memory = port.link->peer_memory();
     connected &= port.link != nullptr;
   }

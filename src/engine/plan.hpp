@@ -8,9 +8,11 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <list>
 #include <vector>
 
 #include "cost/model.hpp"
+#include "engine/buffered_link.hpp"
 #include "engine/layout.hpp"
 #include "engine/ledger.hpp"
 #include "reduce/codec.hpp"
@@ -22,17 +24,19 @@ namespace tutti {
 
 /// Tasks that share a link take turns on it, this many tiles each. Both ends count alike, so they agree on the order
 /// of tiles. A turn is the verifier's message, which carries its proof of freedom from deadlock over to tiles.
+/// A plan with longer turns sends through BufferedLinks, so that each link still has room for as many of them.
 inline constexpr std::size_t kTilesPerTurn = kTilesInFlight / kMessagesInFlight;
-/// A scratch chunk is a ring of at most this many tiles, whatever the size of the message.
-inline constexpr std::size_t kScratchTiles = 2 * kTilesPerTurn;
+/// A scratch chunk is a ring of at most this many turns, whatever the size of the message.
+inline constexpr std::size_t kScratchTurns = 2;
 /// The bits of a fingerprint that hold CallOptions::origin.
 inline constexpr std::uint64_t kOriginBits = 0xFFFF;
 inline constexpr std::size_t kTasksPerWord = 64;  // of Plan::ready
 
 struct Operand {
   Place::Kind kind;
-  int index;               // of a chunk, a scratch ring or a port
-  std::size_t offset = 0;  // from the base of its buffer
+  int index;                         // of a chunk, a scratch ring or a port
+  std::size_t offset = 0;            // from the base of its buffer
+  std::size_t tile_mask = SIZE_MAX;  // from a tile's number to its place; scratch is a ring
 };
 
 /// One direction of the link to one peer.
@@ -94,10 +98,12 @@ struct Plan {
   Op op = Op::sum;
   Compression compression = Compression::none;  // see port_codec.hpp
   bool premultiplies = false;
-  bool connected = false;  // all its ports have their links
+  bool connected = false;                      // all its ports have their links
+  std::size_t tiles_per_turn = kTilesPerTurn;  // a power of two
   std::vector<Task> tasks;
   std::vector<Port> ports;
   std::vector<int> offers;  // tasks that only take in a complete value, whose output a peer may write itself
+  std::list<BufferedLink> buffered;
 
   // Of the call that is bound.
   std::size_t tile = 0;   // bytes, a power of two
@@ -115,6 +121,7 @@ struct Plan {
   /// that has moved, so a pass costs what can move.
   std::vector<std::uint64_t> ready;
 
+  std::size_t scratch_tiles() const { return kScratchTurns * tiles_per_turn; }
   std::size_t tiles_in(std::size_t bytes) const { return bytes == 0 ? 1 : 1 + ((bytes - 1) >> std::countr_zero(tile)); }
 };
 
@@ -122,11 +129,12 @@ struct Plan {
 struct PlanContext {
   int rank;
   int ranks;
-  std::vector<bool> remote;             // by rank
-  std::size_t cache_bytes;              // this rank's share of the last level
-  Tiling tiling;                        // the same on all ranks
-  std::size_t chunk_alignment = 1;      // bytes, where the algorithm cuts the buffer
-  bool scratch_in_whole_tiles = false;  // even for a chunk that is smaller
+  std::vector<bool> remote;                    // by rank
+  std::size_t cache_bytes;                     // this rank's share of the last level
+  Tiling tiling;                               // the same on all ranks
+  std::size_t chunk_alignment = 1;             // bytes, where the algorithm cuts the buffer
+  bool scratch_in_whole_tiles = false;         // even for a chunk that is smaller
+  std::size_t tiles_per_turn = kTilesPerTurn;  // the same on all ranks
 };
 
 /// The plan serves every call that differs from `checked` in its counts alone. With `changes_input`, a copy of the

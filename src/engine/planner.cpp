@@ -25,13 +25,28 @@ bool is_exact(const Signature& signature) {
   return signature.type < DataType::float8_e4m3 || signature.op == Op::min || signature.op == Op::max;
 }
 
+/// Enough for a link to stay busy until a turn's first tile has come through the next rank.
+std::size_t tiles_per_turn(const Group& group, const Topology& topology, const Model& model, const Tiling& tiling) {
+  constexpr double kBandwidth = 25e9 / 8;    // about what one rank can send by TCP
+  constexpr double kLongestTurn = 16 << 20;  // bytes: trades memory against the rate over the longest ways
+  const Seconds round_trip =
+      std::max(group.known_round_trip(topology), 2 * model.across(topology.levels().back()).latency);
+  if (topology.hosts() == 1 || round_trip < kLongRoundTrip) return kTilesPerTurn;
+  const double in_flight = std::min(round_trip.count() / 2 * kBandwidth, kLongestTurn);
+  return std::bit_ceil(static_cast<std::size_t>(in_flight / tiling.largest));
+}
+
 }  // namespace
 
 PlanContext context_of(const Group& group) {
   const Topology topology = group.topology();
   std::vector<bool> remote(group.size());
   for (int rank = 0; rank < group.size(); ++rank) remote[rank] = topology.host_of(rank) != topology.host_of(group.rank);
-  return {group.rank, group.size(), remote, group.cache_bytes, model_of(group).tiling(topology.most_ranks_on_a_host())};
+  const Model model = model_of(group);
+  PlanContext context{group.rank, group.size(), remote, group.cache_bytes,
+                      model.tiling(topology.most_ranks_on_a_host())};
+  context.tiles_per_turn = tiles_per_turn(group, topology, model, context.tiling);
+  return context;
 }
 
 Model model_of(const Group& group) {
@@ -53,6 +68,9 @@ Planner::Planner(const Group& group, Stats& stats, const Model& model, PlanConte
       by_call_(kMostPlans),
       by_shape_(kMostPlans) {
   if (!group.settings.algorithm.empty()) check_algorithm_name(group.settings.algorithm, group.settings.reproducible);
+  if (context_.tiles_per_turn > kTilesPerTurn && group.rank == 0)
+    group.log()(LogLevel::info, "the hosts are far apart: a step may run {} ahead of the next",
+                format_bytes(static_cast<double>(context_.tiles_per_turn) * context_.tiling.largest));
 }
 
 // Counts share a plan if they are within a power of two, or uneven. So a program that alternates a small call and a

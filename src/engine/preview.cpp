@@ -13,20 +13,21 @@ std::byte* Executor::place_of(const Task& task, bool outbound, std::size_t tile)
 // The tiles of a port come in the order that pass_turns() gives.
 void Executor::preview() const {
   if (plan_->compression != Compression::none) return;
+  const std::size_t turn = plan_->tiles_per_turn;
   std::vector<Tile> tiles;
   for (const Port& port : plan_->ports) {
     if (!port.link->registers_memory()) continue;
     tiles.clear();
     std::vector<int> users = port.users;
-    for (std::size_t first = 0; !users.empty(); first += kTilesPerTurn) {
+    for (std::size_t first = 0; !users.empty(); first += turn) {
       for (const int user : users) {
         const Task& task = plan_->tasks[user];
-        for (std::size_t tile = first; tile < first + kTilesPerTurn && tile * plan_->tile < task.bytes; ++tile) {
+        for (std::size_t tile = first; tile < first + turn && tile * plan_->tile < task.bytes; ++tile) {
           const auto bytes = static_cast<std::uint32_t>(std::min(plan_->tile, task.bytes - tile * plan_->tile));
           tiles.push_back({{call_, bytes, task.fingerprint | origin_}, place_of(task, port.outbound, tile)});
         }
       }
-      std::erase_if(users, [&](int user) { return plan_->tasks[user].tiles <= first + kTilesPerTurn; });
+      std::erase_if(users, [&](int user) { return plan_->tasks[user].tiles <= first + turn; });
     }
     port.link->preview(port.outbound, tiles);
   }

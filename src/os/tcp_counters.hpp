@@ -1,6 +1,7 @@
 // What the kernel has counted on a TCP connection. Apart from socket.hpp, as only <linux/tcp.h> has these fields.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 
 namespace tutti {
@@ -17,7 +18,8 @@ struct TcpCounters {
   }
 };
 
-/// Zeros where the kernel does not say.
+// These give zeros where the kernel does not say.
 TcpCounters counters_of(int socket);
+std::chrono::microseconds shortest_round_trip_of(int socket);
 
 }  // namespace tutti

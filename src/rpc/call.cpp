@@ -6,6 +6,7 @@
 #include "os/network.hpp"
 #include "os/per_process.hpp"
 #include "os/socket.hpp"
+#include "os/tcp_counters.hpp"
 #include "rpc/latency.hpp"
 
 namespace tutti {
@@ -159,6 +160,7 @@ void RpcCall::finish(RpcResult answer, ByteStream stream) {
   attempts_.clear();
   untried_.clear();
   if (!then) return;
+  answer.round_trip = shortest_round_trip_of(stream.descriptor());
   answer.outcome = routes_->interpret(order_.whom, answer.outcome);
   try {
     then(std::move(answer), std::move(stream));

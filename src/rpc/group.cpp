@@ -25,6 +25,15 @@ Topology Group::topology() const {
   return Topology(std::move(locations));
 }
 
+Seconds Group::known_round_trip(const Topology& topology) const {
+  std::vector<std::uint64_t> to_root(topology.hosts(), UINT64_MAX);
+  for (int member = 0; member < size(); ++member) {
+    std::uint64_t& least = to_root[topology.host_of(member)];
+    least = std::min(least, peer(member).microseconds_to_root);
+  }
+  return std::chrono::microseconds(std::ranges::max(to_root) - std::ranges::min(to_root));
+}
+
 Log Group::log() const { return Log(settings.debug, fmt::format("{} {}/{}", name, rank, size())); }
 
 Group Group::subgroup(std::span<const int> ranks, std::uint64_t new_id, std::string new_name) const {

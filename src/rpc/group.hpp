@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -15,6 +16,9 @@ namespace tutti {
 
 class RpcEndpoint;
 
+/// Beyond any within a data centre.
+inline constexpr std::chrono::microseconds kLongRoundTrip{1500};
+
 /// Who a rank is and how to reach it.
 struct PeerAddress {
   std::string host_name;
@@ -27,12 +31,14 @@ struct PeerAddress {
   std::string local_socket;
   std::vector<std::string> addresses;
   std::uint16_t port = 0;
-  std::uint64_t origin = 0;  // not sent: if the rank came here through grow(), who it was at first
+  std::uint64_t microseconds_to_root = 0;  // there and back, as timed at init
+  std::uint64_t origin = 0;                // not sent: if the rank came here through grow(), who it was at first
 };
 
 auto fields(Like<PeerAddress> auto& it) {
   return std::tie(it.host_name, it.pid, it.job_rank, it.location.host, it.location.numa_node, it.location.cache,
-                  it.location.socket, it.shares_memory, it.local_socket, it.addresses, it.port);
+                  it.location.socket, it.shares_memory, it.local_socket, it.addresses, it.port,
+                  it.microseconds_to_root);
 }
 
 /// One rank's view of a group. Plain data: making a subgroup needs no communication.
@@ -59,6 +65,8 @@ struct Group {
   void set_peers(std::vector<PeerAddress> peers);
   bool all_share_memory() const;
   Topology topology() const;
+  /// Some two of its hosts are at least this far apart, going by their distances from the root.
+  Seconds known_round_trip(const Topology& topology) const;
   Log log() const;
   /// The group of `ranks`, in that order. This rank is among them.
   Group subgroup(std::span<const int> ranks, std::uint64_t id, std::string name) const;

@@ -1,6 +1,7 @@
 // A message between ranks outside the data path, and what came of sending one.
 #pragma once
 
+#include <chrono>
 #include <string>
 #include <vector>
 
@@ -24,7 +25,8 @@ struct RpcResult {
   };
   Outcome outcome;
   RpcMessage message;
-  bool peers_fault = false;  // of a failure: the peer could not serve the request
+  bool peers_fault = false;                // of a failure: the peer could not serve the request
+  std::chrono::microseconds round_trip{};  // the shortest that the kernel timed, if an answer came by TCP
 };
 
 }  // namespace tutti

@@ -16,10 +16,12 @@ namespace {
 constexpr std::size_t kTile = 64;  // so that small buffers have many tiles
 
 struct Rank {
-  Rank(int rank, const Trial& trial, const Algorithm& algorithm, const Topology& topology, Links& links)
+  Rank(int rank, const Trial& trial, const Algorithm& algorithm, const Topology& topology, Links& links,
+       std::size_t tiles_per_turn)
       : memory(trial.before(rank)), call(trial.call(rank, memory.data())) {
     const int size = topology.size();
-    const PlanContext context{rank, size, std::vector<bool>(size), 1024, {kTile, kTile}};
+    PlanContext context{rank, size, std::vector<bool>(size), 1024, {kTile, kTile}};
+    context.tiles_per_turn = tiles_per_turn;
     plan = compile(algorithm.schedule(rank, topology, call.root), check(call, rank, size), context);
     bind(plan, check(call, rank, size), context);
     while (!connect(plan, links, Lane::collective)) continue;
@@ -48,8 +50,9 @@ class Simulation {
                algorithm_.trait != Trait::relays),
         network_(size_, seed) {
     const Topology topology = round_robin(size_, 1 + static_cast<int>(random_() % 4));
+    const std::size_t tiles_per_turn = random_() % 3 == 0 ? 2 * kTilesPerTurn << random_() % 3 : kTilesPerTurn;
     for (int rank = 0; rank < size_; ++rank)
-      ranks_.emplace_back(rank, trial_, algorithm_, topology, network_.links(rank));
+      ranks_.emplace_back(rank, trial_, algorithm_, topology, network_.links(rank), tiles_per_turn);
   }
 
   std::string describe() const { return fmt::format("{} by {}", trial_.describe(), algorithm_.name); }

@@ -120,7 +120,8 @@ class CodedCall {
 
     CheckedCall checked = check(rank.call, number, size());
     if (reduces(collective())) checked.residual = rank.residual.data();
-    const PlanContext context{number, size(), std::vector<bool>(size()), 1024, {kTile, kTile}};
+    PlanContext context{number, size(), std::vector<bool>(size()), 1024, {kTile, kTile}};
+    if (count_ % 3 == 0) context.tiles_per_turn *= 2;
     rank.plan = compile(schedule, checked, context, codec);
     bind(rank.plan, checked, context);
     while (!connect(rank.plan, network_.links(number), Lane::collective)) continue;

@@ -1,6 +1,7 @@
 """Transports between hosts: network namespaces, whose ranks check every result."""
 
 import time
+from pathlib import Path
 
 import pytest
 from support.namespaces import Cluster, wait_all, why_unavailable
@@ -82,6 +83,18 @@ def test_a_cap_for_each_flow_is_met_with_more_connections(all_reduce):
         outcomes = cluster.run(all_reduce(8 * MEBIBYTE, 3), env={"TUTTI_DEBUG": "INFO", "TUTTI_TLS": "1"})
     assert_all_succeed(outcomes)
     assert all("trying 8" in outcome.stderr and "keeping 1" not in outcome.stderr for outcome in outcomes), outcomes
+
+
+@pytest.mark.skipif(not Path("/dev/net/tun").exists(), reason="a delay line needs /dev/net/tun")
+@pytest.mark.parametrize("round_trip", [0, 0.02])
+def test_steps_run_far_ahead_only_over_a_long_round_trip(all_reduce, transport, round_trip):
+    with Cluster(3) as cluster:
+        if round_trip:
+            cluster.delay(1, round_trip=round_trip)
+            cluster.use_jumbo_frames()
+        outcomes = cluster.run(all_reduce(24 * MEBIBYTE, 1), 2, env={**transport, "TUTTI_DEBUG": "INFO"})
+    assert_all_succeed(outcomes)
+    assert ("the hosts are far apart" in outcomes[0].stderr) == bool(round_trip)
 
 
 def test_64_ranks_on_16_hosts_give_right_answers(all_reduce):

@@ -219,6 +219,12 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
                 "ip", wiring + [f"link set {end} master {bridge} up" for end in (near, f"port{host}-{net}")]
             )
 
+    def use_jumbo_frames(self) -> None:
+        """On all that is wired so far. A delay line passes 1 Gbit/s only with these."""
+        for host in (self._switch, *self.hosts):
+            names = host.run("ls", "/sys/class/net").split()
+            host.batch("ip", [f"link set {name} mtu 9000" for name in names if name != "lo"])
+
     def lose_packets(self, percent: float) -> None:
         """From now on, each host drops that share of the packets from other hosts."""
         rule = f'iifname != "lo" numgen random mod 10000 < {round(percent * 100)} counter drop'
