@@ -56,7 +56,7 @@ Assembly::Assembly(const Plan& plan, const CheckedCall& checked, const TileGeome
 void Assembly::add_task(const tutti::Task& task, const Plan& plan, const std::array<std::byte*, 3>& bases, Word salt) {
   const std::uint32_t first = narrow(operands_.size());
   for (const auto* side : {&task.sources, &task.writes})
-    for (const auto [kind, index, offset, tile_mask] : *side)
+    for (const auto [kind, index, offset] : *side)
       operands_.push_back(
           kind == Place::Kind::peer
               ? port_operand(index)

@@ -56,13 +56,10 @@ bool Driver::may_share_cpu() {
 std::optional<Error> Driver::take_error() { return std::exchange(untold_, std::nullopt); }
 
 void Driver::post(PendingCall& pending, SpinWait wait) {
-  const bool independent = !pending.is_message() && pending.options->independent;
-  if (independent && !independent_) [[unlikely]]
-    independent_ = std::make_unique<Independent>(context_, with_next_id(context_.group));
+  if (pending.options->independent && !pending.is_message()) [[unlikely]]
+    return post_independent(pending);
   context_.completer.posted(pending);
-  if (independent && pending.kernel != nullptr && pending.kernel->is_replay()) [[unlikely]]
-    return independent_->queue.post_replay(pending);
-  if (!pending.is_message()) return (independent ? independent_->queue : collectives_).post(pending);
+  if (!pending.is_message()) return collectives_.post(pending);
   pause_ = passes_to_skip_ = 0;
   if (broken_ || watchdog_.failed()) [[unlikely]]
     return collectives_.post(pending);  // where it waits to be abandoned
@@ -70,6 +67,13 @@ void Driver::post(PendingCall& pending, SpinWait wait) {
     messages_.post(pending, wait);
     return true;
   });
+}
+
+[[gnu::noinline]] void Driver::post_independent(PendingCall& pending) {
+  if (!independent_) independent_ = std::make_unique<Independent>(context_, with_next_id(context_.group));
+  context_.completer.posted(pending);
+  const bool is_replay = pending.kernel != nullptr && pending.kernel->is_replay();
+  is_replay ? independent_->queue.post_replay(pending) : independent_->queue.post(pending);
 }
 
 void Driver::reconsider(PendingCall& pending) {

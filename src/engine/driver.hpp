@@ -61,6 +61,7 @@ class Driver {
   void for_each_link(const auto& visit);
   template <class Work>
   bool guarded(Work work);
+  void post_independent(PendingCall& pending);
   bool advance_independent();
   bool advance_messages(bool stuck);
   void report_stalls();

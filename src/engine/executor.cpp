@@ -66,8 +66,15 @@ void Executor::start(Plan& plan, const Arguments& arguments) {
     }
     if (&word != &plan_->ready.back()) tasks += kTasksPerWord;
   }
+  if (!flush()) [[unlikely]]
+    return drain() || moved;
+  finished_ = unfinished_ == 0;
+  return moved;
+}
+
+[[gnu::noinline]] bool Executor::drain() {
+  bool moved = false;
   for (BufferedLink& link : plan_->buffered) moved |= link.drain();
-  finished_ = flush() && unfinished_ == 0;
   return moved;
 }
 
@@ -168,7 +175,7 @@ bool Executor::run_tile(Task& task) {
 }
 
 // An origin of zero agrees with any other.
-[[gnu::noinline]] bool Executor::tolerates(const Header& found, const Header& expected, int peer) {
+[[gnu::noinline]] bool Executor::tolerates(Header found, Header expected, int peer) {
   const bool in_origin_alone = found.call == expected.call && found.bytes == expected.bytes &&
                                (found.fingerprint ^ expected.fingerprint) <= kOriginBits;
   if (in_origin_alone && ((found.fingerprint & kOriginBits) == 0 || (expected.fingerprint & kOriginBits) == 0))

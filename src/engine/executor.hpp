@@ -56,7 +56,7 @@ class Executor {
   template <std::size_t Sources, std::size_t Writes, std::size_t Sends>
   bool run_tile(Task& task);
   bool gather_sources(const Task& task, const auto& operands, const Header& header);
-  bool tolerates(const Header& found, const Header& expected, int peer);
+  bool tolerates(Header found, Header expected, int peer);
   void premultiply(const Task& task, std::size_t bytes);
   bool reserve_destinations(const Task& task, const auto& operands, const Header& header, std::size_t& count);
   void finish_tile(Task& task, const auto& operands, const Header& header);
@@ -67,11 +67,14 @@ class Executor {
   }
   void pass_turns(const Task& task);
   bool flush() const;
+  bool drain();
   const Port* awaited_for(const Port& port) const;
   std::vector<const Port*> awaited() const;
 
   std::byte* address(const Operand& operand, std::size_t tile) const {
-    return bases_[static_cast<std::size_t>(operand.kind)] + operand.offset + (tile & operand.tile_mask) * plan_->tile;
+    std::byte* const first = bases_[static_cast<std::size_t>(operand.kind)] + operand.offset;
+    if (tile == 0) return first;  // spares a small call the rest
+    return first + (operand.kind == Place::Kind::scratch ? tile & (plan_->scratch_tiles() - 1) : tile) * plan_->tile;
   }
   std::size_t next_bytes(const Task& task) const { return std::min(plan_->tile, task.bytes - task.done * plan_->tile); }
   /// Where a link may put the next tile of a task that only copies it.

@@ -50,7 +50,7 @@ PeerQueue::PeerQueue(MessageContext& context, int peer)
       inbound_(context.plans, tiling_),
       delivery_(context.plans, tiling_) {}
 
-bool PeerQueue::advance(bool stuck) {
+[[gnu::noinline]] bool PeerQueue::advance(bool stuck) {
   if (link == nullptr && !sends.calls.empty()) link = context_.queues.links.open(peer_, Lane::point_to_point);
   if (link == nullptr) return false;
   if (stuck || taking_in_) [[unlikely]]

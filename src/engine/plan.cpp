@@ -103,8 +103,7 @@ class Compiler {
   Operand use_memory(Place place, bool writes) {
     accesses_[chunk_of(place)].push_back({newest_task(), writes});
     if (place.kind != Kind::scratch) return {place.kind, place.index};
-    const int ring = ring_of_.try_emplace(place.index, static_cast<int>(ring_of_.size())).first->second;
-    return {.kind = Kind::scratch, .index = ring, .tile_mask = plan_.scratch_tiles() - 1};
+    return {Kind::scratch, ring_of_.try_emplace(place.index, static_cast<int>(ring_of_.size())).first->second};
   }
 
   /// Tasks that touch one chunk keep the schedule's order, tile by tile, if either writes it. In scratch, the earlier

@@ -34,9 +34,8 @@ inline constexpr std::size_t kTasksPerWord = 64;  // of Plan::ready
 
 struct Operand {
   Place::Kind kind;
-  int index;                         // of a chunk, a scratch ring or a port
-  std::size_t offset = 0;            // from the base of its buffer
-  std::size_t tile_mask = SIZE_MAX;  // from a tile's number to its place; scratch is a ring
+  int index;               // of a chunk, a scratch ring or a port
+  std::size_t offset = 0;  // from the base of its buffer
 };
 
 /// One direction of the link to one peer.
@@ -130,7 +129,7 @@ struct PlanContext {
   int rank;
   int ranks;
   std::vector<bool> remote;                    // by rank
-  std::size_t cache_bytes;                     // this rank's share of the last level
+  std::size_t cache_bytes;                     // a call that touches more writes its output past the cache
   Tiling tiling;                               // the same on all ranks
   std::size_t chunk_alignment = 1;             // bytes, where the algorithm cuts the buffer
   bool scratch_in_whole_tiles = false;         // even for a chunk that is smaller

@@ -5,6 +5,7 @@
 
 #include "base/units.hpp"
 #include "cost/compression.hpp"
+#include "os/cpus.hpp"
 
 namespace tutti {
 namespace {
@@ -43,7 +44,7 @@ PlanContext context_of(const Group& group) {
   std::vector<bool> remote(group.size());
   for (int rank = 0; rank < group.size(); ++rank) remote[rank] = topology.host_of(rank) != topology.host_of(group.rank);
   const Model model = model_of(group);
-  PlanContext context{group.rank, group.size(), remote, group.cache_bytes,
+  PlanContext context{group.rank, group.size(), remote, fast_cache_bytes(group.cache_bytes),
                       model.tiling(topology.most_ranks_on_a_host())};
   context.tiles_per_turn = tiles_per_turn(group, topology, model, context.tiling);
   return context;

@@ -127,6 +127,14 @@ std::size_t core_cache_bytes() {
   return kibibytes << 10;
 }
 
+std::size_t fast_cache_bytes(std::size_t share) {
+#if defined(__x86_64__)
+  constexpr std::size_t kOnXeon = std::size_t{4} << 20;  // where streaming begins to win on Sapphire Rapids
+  if (__builtin_cpu_is("intel") && __builtin_cpu_supports("avx512f")) return std::min(share, kOnXeon);
+#endif
+  return share;
+}
+
 std::string machine_id() {
   std::string id;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> id;

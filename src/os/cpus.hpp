@@ -44,6 +44,10 @@ bool prefer_numa_node(std::span<std::byte> pages, int node);
 /// The size of a core's second-level cache, or 0 if the system does not say.
 std::size_t core_cache_bytes();
 
+/// How much of its `share` of the last-level cache is worth writing through. A Xeon's is spread over dozens of cores,
+/// which a virtual machine does not show, and is hardly quicker for one of them than memory.
+std::size_t fast_cache_bytes(std::size_t share);
+
 /// The same for all processes under one running kernel, containers too. It says nothing of what they can share.
 std::string machine_id();
 

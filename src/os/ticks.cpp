@@ -2,6 +2,10 @@
 
 #include <thread>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 namespace tutti {
 namespace {
 
@@ -32,6 +36,19 @@ Seconds tick_length() {
     return Seconds(now.time - at_load.time) / static_cast<double>(now.count - at_load.count);
   }();
   return length;
+}
+
+// Asked once, since a hypervisor takes microseconds to answer.
+bool can_demote() {
+#if defined(__x86_64__)
+  static const bool has_instruction = [] {
+    unsigned unused = 0, features = 0;
+    return __get_cpuid_count(7, 0, &unused, &unused, &features, &unused) != 0 && (features & bit_CLDEMOTE) != 0;
+  }();
+  return has_instruction;
+#else
+  return false;
+#endif
 }
 
 }  // namespace tutti

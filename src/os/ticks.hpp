@@ -35,6 +35,16 @@ inline void prefetch_for_writing(const void* line) {
 #endif
 }
 
+/// Whether the CPU has demote(), as Xeons do from Sapphire Rapids on.
+bool can_demote();
+
+/// Moves a line from this core's caches to the shared one, where another core finds it sooner.
+inline void demote([[maybe_unused]] const void* line) {
+#if defined(__x86_64__)
+  asm volatile("cldemote %0" : : "m"(*static_cast<const char*>(line)) : "memory");
+#endif
+}
+
 /// Tells the CPU that this thread is spinning.
 inline void relax_cpu() {
 #if defined(__x86_64__)

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <thread>
 
 #include "base/clock.hpp"
@@ -31,6 +32,10 @@ constexpr std::uint32_t kLookAhead = 2;
 /// A reader fetches a payload of up to this size together with its flag, and so waits for one transfer between caches
 /// and not two. With more lines, its polling takes too many from the writer before they are written.
 constexpr std::size_t kLargestPolled = 512;
+/// Up to this size, pushing a payload towards its reader costs less than it saves the reader.
+constexpr std::size_t kLargestDemoted = 2048;
+/// After a tile of up to this size, the sender takes the next slot back into its cache. A larger one hides that wait.
+constexpr std::size_t kLargestTakenBack = std::size_t{64} << 10;
 /// A peer that takes longer to finish writing one tile is stopped or dead.
 constexpr Seconds kLongestWrite{0.05};
 
@@ -45,6 +50,10 @@ std::byte* checked(std::span<std::byte> memory, std::uint64_t offset, std::uint6
   if (offset > memory.size() || bytes > memory.size() - offset)
     throw SystemError("a neighbour named memory that it does not share. Look for a stray write in that process.");
   return memory.data() + offset;
+}
+
+void for_lines(const std::byte* first, std::size_t bytes, void (*visit)(const void*)) {
+  for (std::size_t at = 0; at < bytes; at += shm::kLine) visit(first + at);
 }
 
 /// Those that so many bytes of payload take besides the flag's.
@@ -133,7 +142,7 @@ std::byte* ShmLink::reserve(std::size_t bytes, Origin origin) {
     reserved_offset_ = segment.offset_of(origin.data);
     return as_it_lies;
   }
-  const std::size_t slot = first_slot_ + slots_used_ % shm::kSlots;
+  const std::size_t slot = next_slot();
   for (auto& readers = outbox_->readers_[slot]; !readers.empty(); readers.pop_back())
     if (const auto [link, message] = readers.back(); !link->has_released(message)) {
       held_up_by_ = link;
@@ -162,12 +171,31 @@ void ShmLink::commit(Header header) {
   if (reserved_storage_ != Storage::cell) hold_until_released(cell);
   tell_sanitizer();
   cell.number.store(static_cast<std::uint32_t>(number), std::memory_order_release);  // pairs with the load in peek()
+  if (demotes_ && received_in_a_row_ > 0 && header.bytes <= kLargestDemoted) demote_message(cell);
   next_outbound_ = &cell_in(our_cells_, number + 1);
   received_in_a_row_ = 0;
   shm::Cell& ahead = cell_in(our_cells_, number + kLookAhead);
   prefetch_for_writing(&ahead);
-  if (reserved_storage_ == Storage::cell) for_further_lines(ahead, header.bytes, prefetch_for_writing);
   peers_doorbell_.ring_lightly();
+  if (reserved_storage_ == Storage::cell)
+    for_further_lines(ahead, header.bytes, prefetch_for_writing);
+  else if (streaming_.writing())
+    end_one_way_tile(header.bytes);
+}
+
+// For a reply, which its reader is likely to be waiting for. It would only slow down a sender that runs ahead.
+[[gnu::noinline]] void ShmLink::demote_message(shm::Cell& cell) {
+  if (reserved_storage_ == Storage::cell) for_further_lines(cell, cell.header.bytes, demote);
+  if (reserved_storage_ == Storage::ping_pong) for_lines(ping_pong_[reserved_offset_], cell.header.bytes, demote);
+  demote(&cell);
+}
+
+// The next tile then leaves sooner. That wait still counts as the price of writing through the cache.
+[[gnu::noinline]] void ShmLink::end_one_way_tile(std::size_t bytes) {
+  const auto is_done = [](const Outbox::Reader& reader) { return reader.message <= reader.link->released_by_peer_; };
+  if (bytes <= kLargestTakenBack && streaming_.caches() && std::ranges::all_of(outbox_->readers_[next_slot()], is_done))
+    for_lines(outbox_->mapping_.data() + outbox_->segment_.slot(next_slot()), bytes, prefetch_for_writing);
+  streaming_.end(ticks());
 }
 
 [[gnu::noinline]] void ShmLink::hold_until_released(shm::Cell& cell) {
@@ -175,10 +203,9 @@ void ShmLink::commit(Header header) {
   if (reserved_storage_ == Storage::ping_pong) {
     idle_ping_pong_.pop_back();
   } else if (reserved_storage_ == Storage::slot) {
-    if (streaming_.writing()) streaming_.end(ticks());
     const std::size_t slot = (reserved_offset_ - outbox_->segment_.slot(0)) / outbox_->segment_.tile;
     outbox_->readers_[slot].push_back({this, sent_});
-    if (slot == first_slot_ + slots_used_ % shm::kSlots) ++slots_used_;
+    if (slot == next_slot()) ++slots_used_;
   } else if (reserved_storage_ == Storage::senders_heap) {
     last_loan_ = sent_;
   } else {

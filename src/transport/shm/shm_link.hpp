@@ -43,6 +43,9 @@ class ShmLink final : public Link, public PeerMemory {
   }
   std::byte* reserve_large(std::size_t bytes, Origin origin);
   void hold_until_released(shm::Cell& cell);
+  std::size_t next_slot() const { return first_slot_ + slots_used_ % shm::kSlots; }
+  void demote_message(shm::Cell& cell);
+  void end_one_way_tile(std::size_t bytes);
   const Message* locate_payload(shm::Cell& cell);
   std::byte* in_peers_heap(std::uint64_t offset, std::uint64_t bytes);
   void check_loan();
@@ -60,6 +63,7 @@ class ShmLink final : public Link, public PeerMemory {
   const std::size_t cell_bytes_;
   const std::size_t largest_in_cell_;
   const std::size_t largest_polled_;
+  const bool demotes_ = can_demote();
   std::byte* const our_cells_;
   std::byte* const their_cells_;
   /// Those of the lower local rank's outbox first, so that both ends number them alike.

@@ -26,6 +26,8 @@ class Streaming {
   }
 
   bool writing() const { return writing_; }
+  /// Whether this tile went through the cache, and not only for a trial.
+  bool caches() const { return !streams_ && !on_trial_; }
 
   void end(Ticks now) {
     writing_ = false;
