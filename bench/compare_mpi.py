@@ -39,7 +39,7 @@ OTHER_CALLS = ["ping_pong", "all_to_all_v"]
 SIZES = ["8", "1K", "4K", "64K", "1M", "16M", "64M"]
 SECONDS_PER_RUN = 600
 BY_HAND = "by hand"
-LONGEST_TRIP_IN_ONE_CACHE = 120  # nanoseconds
+LONGEST_TRIP_IN_ONE_CACHE = 160  # nanoseconds: it takes 55 on an EPYC and 110 on a Xeon, and 215 between caches
 
 Words = list[str | Path]
 Cell = tuple[str, str, int]  # placement, collective and bytes

@@ -26,15 +26,14 @@ bool is_exact(const Signature& signature) {
   return signature.type < DataType::float8_e4m3 || signature.op == Op::min || signature.op == Op::max;
 }
 
-/// Enough for a link to stay busy until a turn's first tile has come through the next rank.
+/// Twice what a link must carry to stay busy until a turn's first tile has come through the next rank.
 std::size_t tiles_per_turn(const Group& group, const Topology& topology, const Model& model, const Tiling& tiling) {
-  constexpr double kBandwidth = 25e9 / 8;    // about what one rank can send by TCP
   constexpr double kLongestTurn = 16 << 20;  // bytes: trades memory against the rate over the longest ways
-  const Seconds round_trip =
-      std::max(group.known_round_trip(topology), 2 * model.across(topology.levels().back()).latency);
+  const Tier widest = model.across(topology.levels().back());
+  const Seconds round_trip = std::max(group.known_round_trip(topology), 2 * widest.latency);
   if (topology.hosts() == 1 || round_trip < kLongRoundTrip) return kTilesPerTurn;
-  const double in_flight = std::min(round_trip.count() / 2 * kBandwidth, kLongestTurn);
-  return std::bit_ceil(static_cast<std::size_t>(in_flight / tiling.largest));
+  const double in_flight = std::min(round_trip.count() * widest.bandwidth, kLongestTurn);
+  return std::max(kTilesPerTurn, std::bit_ceil(static_cast<std::size_t>(in_flight / tiling.largest)));
 }
 
 }  // namespace
