@@ -3,6 +3,7 @@
 
 #include "algorithms/algorithm.hpp"
 #include "support/ranks.hpp"
+#include "support/sanitizers.hpp"
 #include "support/strict_fabric.hpp"
 #include "support/trial.hpp"
 
@@ -35,7 +36,7 @@ class Property : public ::testing::TestWithParam<std::string> {
 
 TEST_P(Property, TheChosenAlgorithmFoldsInRankOrderOnOneToNineRanks) {
   std::uint64_t seed = 0;
-  for (int ranks = 1; ranks <= 9; ranks += GetParam() == "fabric" ? 4 : 1) {
+  for (int ranks = 1; ranks <= 9; ranks += GetParam() == "fabric" || kSanitized ? 4 : 1) {
     std::vector<Trial> trials;
     for (auto collective = static_cast<int>(Collective::broadcast); collective < static_cast<int>(Collective::send);
          ++collective)

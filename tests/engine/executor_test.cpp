@@ -6,6 +6,7 @@
 #include "communicator/arguments.hpp"
 #include "engine/simulated_links.hpp"
 #include "support/algorithms.hpp"
+#include "support/sanitizers.hpp"
 #include "support/seeds.hpp"
 #include "support/topologies.hpp"
 #include "support/trial.hpp"
@@ -109,7 +110,7 @@ class Simulation {
 };
 
 TEST(Executor, RunsEveryAlgorithmOverLinksThatDelaySplitAndLend) {
-  for_seeds(3000, [](std::uint64_t seed) {
+  for_seeds(fewer_if_sanitized(3000), [](std::uint64_t seed) {
     Simulation simulation(seed);
     simulation.run();
     for (int rank = 0; rank < simulation.size(); ++rank)
@@ -120,7 +121,7 @@ TEST(Executor, RunsEveryAlgorithmOverLinksThatDelaySplitAndLend) {
 
 TEST(Executor, AfterADeathAtAnyStepEachRankIsRightOrItsWaitsLeadToTheDead) {
   int stuck = 0;
-  for_seeds(1000, [&](std::uint64_t seed) {
+  for_seeds(fewer_if_sanitized(1000), [&](std::uint64_t seed) {
     Simulation simulation(seed);
     const int dead = static_cast<int>(seed / 7 % simulation.size());
     simulation.run(dead, seed % 23);
@@ -138,19 +139,19 @@ TEST(Executor, AfterADeathAtAnyStepEachRankIsRightOrItsWaitsLeadToTheDead) {
           << "rank " << rank << ", " << simulation.describe();
     }
   });
-  EXPECT_TRUE(stuck > 500 || replayed_seed()) << stuck;
+  EXPECT_TRUE(stuck > fewer_if_sanitized(500) || replayed_seed()) << stuck;
 }
 
 TEST(Executor, WhatWasReadFromARecalledLoanReachesNoResult) {
   int caught = 0;
-  for_seeds(2000, [&](std::uint64_t seed) {
+  for_seeds(fewer_if_sanitized(2000), [&](std::uint64_t seed) {
     Simulation simulation(seed);
     const int failed = static_cast<int>(seed / 7 % simulation.size());
     simulation.run(failed, seed % 23, Fate::fails);  // checks each result
     for (int rank = 0; rank < simulation.size(); ++rank)
       caught += rank != failed && simulation.rank(rank).stopped ? 1 : 0;
   });
-  EXPECT_TRUE(caught > 100 || replayed_seed()) << caught;
+  EXPECT_TRUE(caught > fewer_if_sanitized(100) || replayed_seed()) << caught;
 }
 
 /// The plan of rank 1 for an all_reduce of so many floats.

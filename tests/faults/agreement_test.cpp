@@ -8,6 +8,7 @@
 #include <functional>
 #include <random>
 
+#include "support/sanitizers.hpp"
 #include "support/seeds.hpp"
 
 namespace tutti {
@@ -131,7 +132,7 @@ class Simulation {
 };
 
 TEST(Agreement, EverySurvivorIsInTheDecisionWhoeverDiesWhenever) {
-  testing::for_seeds(3000, [](std::uint64_t seed) {
+  testing::for_seeds(testing::fewer_if_sanitized(3000), [](std::uint64_t seed) {
     Simulation simulation(seed, {.deaths = 4});
     simulation.run();
     for (int rank = 0; rank < std::ssize(simulation.ranks); ++rank) {
@@ -146,7 +147,7 @@ TEST(Agreement, EverySurvivorIsInTheDecisionWhoeverDiesWhenever) {
 
 TEST(Agreement, NoTwoLivingRanksDifferUnderPartitionsLossesAndDeaths) {
   int with_a_rank_left_behind = 0;
-  testing::for_seeds(5000, [&](std::uint64_t seed) {
+  testing::for_seeds(testing::fewer_if_sanitized(5000), [&](std::uint64_t seed) {
     Simulation simulation(seed,
                           {.deaths = 4, .loss_percent = static_cast<int>(seed % 4) * 10, .partition = seed % 3 > 0});
     simulation.run();
@@ -154,11 +155,12 @@ TEST(Agreement, NoTwoLivingRanksDifferUnderPartitionsLossesAndDeaths) {
       return rank.agreement.state() == State::decided && rank.agreement.leaves_out_the_living();
     });
   });
-  EXPECT_TRUE(with_a_rank_left_behind > 500 || testing::replayed_seed()) << with_a_rank_left_behind;
+  EXPECT_TRUE(with_a_rank_left_behind > testing::fewer_if_sanitized(500) || testing::replayed_seed())
+      << with_a_rank_left_behind;
 }
 
 TEST(Agreement, OneSideOfAPartitionGoesOn) {
-  testing::for_seeds(1000, [](std::uint64_t seed) {
+  testing::for_seeds(testing::fewer_if_sanitized(1000), [](std::uint64_t seed) {
     Simulation simulation(seed, {.partition = true});
     simulation.run();
     EXPECT_TRUE(

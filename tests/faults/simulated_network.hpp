@@ -17,8 +17,7 @@
 
 namespace tutti::testing {
 
-// A sanitizer makes a seed ten times as slow, and learns little from more of them.
-inline constexpr int kSeeds = kSanitized ? 100 : 1000;
+inline constexpr int kSeeds = fewer_if_sanitized(1000);
 
 class SimulatedNetwork {
  public:

@@ -9,4 +9,7 @@ inline constexpr bool kSanitized = true;
 inline constexpr bool kSanitized = false;
 #endif
 
+/// For a number of seeds. A sanitizer makes each ten times as slow, and learns little from more of them.
+constexpr int fewer_if_sanitized(int count) { return kSanitized ? count / 10 : count; }
+
 }  // namespace tutti::testing
